@@ -250,17 +250,19 @@ def test_the_commands_take_a_program(project):
 def test_a_patch_turns_the_original_into_the_new_version(tmp_path, seed):
     rng = random.Random(seed)
     names = ["a.c", "sub/b c.py", 'q"x', "é.txt", "sub/deep/__init__.py"]
-    pieces = [b"x\n", b"y\r\n", b"\n", b"\xff\n", b"-- z\n", b"\x0c", b"\r", b"end"]
+    pieces = [b"x\n", b"y\r\n", b"\n", b"\xff\n", b"-- z\n", b"\x0c", b"\r", b"end", b"\0" * seed]
     old, new = (
         {n: b"".join(rng.choices(pieces, k=rng.choice([0, 3, 9]))) for n in rng.sample(names, 4)}
         for _ in range(2)
     )
     write(tmp_path / "old", old)
-    write(tmp_path / "new", {**new, "built": b"\0ELF", "__pycache__/a.pyc": b"x"})
+    write(tmp_path / "new", {**new, "built": b"\x7fELF\0", "__pycache__/a.pyc": b"x"})
+    (program := tmp_path / "new" / min(new)).chmod(0o755)
     difference = patch(tmp_path / "old", tmp_path / "new")
     subprocess.run(["git", "apply"], input=difference, cwd=tmp_path / "old", check=True)
     files = (file for file in (tmp_path / "old").rglob("*") if file.is_file())
     assert {str(file.relative_to(tmp_path / "old")): file.read_bytes() for file in files} == new
+    assert (tmp_path / "old" / program.relative_to(tmp_path / "new")).stat().st_mode & 0o100
 
 
 async def test_a_candidate_leaves_nothing_for_the_next():
