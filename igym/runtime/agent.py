@@ -173,6 +173,8 @@ def load_agent(spec: AgentLike) -> Agent[..., Any]:
 
     registered = entry_points(group="igym.agents")
     if spec not in registered.names:
+        if inside := sorted(Path(spec).expanduser().glob("*.toml")):
+            raise UsageError(f"Name the agent's file: {' or '.join(map(str, inside))}.")
         raise UsageError(
             f"There is no agent {spec!r}.{did_you_mean(spec, registered.names)} "
             f"Use one of {', '.join(sorted(registered.names))}, file.py:function or file.toml."

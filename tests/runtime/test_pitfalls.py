@@ -73,6 +73,9 @@ def test_an_agent_that_cannot_be_loaded_gets_the_remedy_that_fits(tmp_path):
         load_agent(f"{tmp_path}/fine.py:solvr")
     with pytest.raises(UsageError, match=r"Did you mean broken\.py\?"):
         load_agent(f"{tmp_path}/brokn.py:solver")
+    (tmp_path / "mine.toml").write_text('run = "true"')
+    with pytest.raises(UsageError, match=f"Name the agent's file: {tmp_path}/mine.toml"):
+        load_agent(tmp_path)
     with pytest.raises(UsageError, match="notebook"):
         find_agent({"module": "__main__", "function": "solver"})
     with pytest.raises(UsageError, match="There is no file"):
