@@ -24,6 +24,14 @@ def plain(text: object, *, one_line: bool = False) -> str:
     return re.sub(f"[{_CONTROL}{breaks}]", lambda match: ascii(match[0])[1:-1], str(text))
 
 
+def clip(text: str, limit: int) -> str:
+    """The text or, if it is longer, `limit` characters of its ends with a marker between them."""
+    if len(text) <= limit:
+        return text
+    head, omitted = limit // 2, len(text) - limit
+    return f"{text[:head]}\n[... {omitted} characters omitted ...]\n{text[head + omitted :]}"
+
+
 def count(number: int, noun: str) -> str:
     """A number with its noun: `1 run`, `2 runs`."""
     return f"{number:,} {noun}{'s' * (number != 1)}"

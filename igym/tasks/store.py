@@ -11,12 +11,14 @@ import fcntl
 import hashlib
 import os
 import shutil
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote
 
+from igym.atomic import atomic_write
 from igym.errors import StorageError, UsageError
 from igym.home import home
 from igym.tasks.guest.files import MB, task_data
@@ -93,23 +95,15 @@ class Source:
             ) from None
 
     def _keep(self, chunks: Iterable[bytes], gzipped: bool, origin: str) -> None:
-        import tempfile
-        import zlib
-
-        downloads().mkdir(parents=True, exist_ok=True)
         unpack = zlib.decompressobj(wbits=31).decompress if gzipped else bytes
         checksum = hashlib.sha256()
-        with tempfile.TemporaryDirectory(dir=downloads(), prefix=".part") as folder:
-            part = Path(folder, "file")
+        with atomic_write(downloads() / self.sha256) as file:
             try:
-                with part.open("wb") as file:
-                    for chunk in map(unpack, chunks):
-                        checksum.update(chunk)
-                        file.write(chunk)
-                        if file.tell() > MAX_DOWNLOAD:
-                            break
-                    file.flush()
-                    os.fsync(file.fileno())
+                for chunk in map(unpack, chunks):
+                    checksum.update(chunk)
+                    file.write(chunk)
+                    if file.tell() > MAX_DOWNLOAD:
+                        break
             except zlib.error as error:
                 raise UsageError(f"{origin} is damaged ({error}). Get a fresh copy.") from None
             if checksum.hexdigest() != self.sha256:
@@ -117,7 +111,6 @@ class Source:
                     f"{origin} has the wrong checksum: SHA-256 {checksum.hexdigest()}, where "
                     f"{self.sha256} is expected. Get an unchanged copy."
                 )
-            part.replace(downloads() / self.sha256)
 
 
 def adopt(sources: Sequence[Source], folder: Path) -> None:

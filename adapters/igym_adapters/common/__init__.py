@@ -33,6 +33,7 @@ Text
     `fenced`, `clip` and `duration`, which templates have as filters.
 """
 
+from igym.formatting import clip
 from igym_adapters.common.briefing import Briefing, brief, task_too_long
 from igym_adapters.common.caps import Caps, Left
 from igym_adapters.common.edits import EditError, apply_reply, has_edits, named_files
@@ -40,7 +41,7 @@ from igym_adapters.common.prompts import Prompts
 from igym_adapters.common.recorder import Recorder
 from igym_adapters.common.replies import code_blocks, find_script, language_of, plan_and_code
 from igym_adapters.common.restarts import carries_on
-from igym_adapters.common.text import clip, duration, fenced
+from igym_adapters.common.text import duration, fenced
 
 __all__ = [
     "Briefing", "Caps", "EditError", "Left", "Prompts", "Recorder", "apply_reply", "brief",

@@ -6,8 +6,9 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from igym.formatting import clip
 from igym_adapters.common.replies import find_blocks, find_script, language_of
-from igym_adapters.common.text import clip, fenced
+from igym_adapters.common.text import fenced
 
 _SEARCH = re.compile(r"\s*<{5,9} ?SEARCH\s*")
 _DIVIDER = re.compile(r"\s*={7}\s*")

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Self
 
 import igym
 from igym.errors import UsageError
+from igym.formatting import clip
 from igym.spelling import did_you_mean
 from igym_adapters.common.replies import language_of
-from igym_adapters.common.text import clip, duration, fenced
+from igym_adapters.common.text import duration, fenced
 
 if TYPE_CHECKING:
     import jinja2

@@ -1,14 +1,6 @@
-"""Fitting text into prompts."""
+"""Lengths of time and fenced text, as prompts give them to a model."""
 
 import re
-
-
-def clip(text: str, limit: int) -> str:
-    """`limit` characters of the head and tail, with a marker where the middle was."""
-    if len(text) <= limit:
-        return text
-    head, omitted = limit // 2, len(text) - limit
-    return f"{text[:head]}\n[... {omitted} characters omitted ...]\n{text[head + omitted :]}"
 
 
 def duration(seconds: float) -> str:

@@ -22,6 +22,7 @@ from igym.errors import (
     ToolInterrupted,
     ToolTimeout,
 )
+from igym.formatting import clip
 from igym.images import images_in
 from igym.models import Message, ToolCall
 from igym.runtime.journal.records import StepCancelled, StepEnded, StepFields
@@ -70,10 +71,7 @@ def tool_message(call: ToolCall, outcome: object, *, failed: bool = False) -> Me
     if failed and not isinstance(outcome, IGymError):
         outcome = f"{type(outcome).__name__}: {outcome}"
     text = f"Error: {outcome}" if failed else str(outcome)
-    if (omitted := len(text) - _LONGEST_RESULT) > 0:
-        half = _LONGEST_RESULT // 2
-        text = f"{text[:half]}\n[... {omitted:,} characters omitted ...]\n{text[-half:]}"
-    text = text.encode(errors="replace").decode()
+    text = clip(text, _LONGEST_RESULT).encode(errors="replace").decode()
     return Message("tool", text, (), call.id, failed, images=images_in(outcome))
 
 

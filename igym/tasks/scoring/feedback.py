@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from igym.formatting import clip
+
 LONGEST_FEEDBACK = 8000
 MOST_METRICS = 50
 
@@ -31,5 +33,4 @@ def instance_results(instances: Any) -> dict[str, dict[str, Any]]:
 
 def clipped(text: str, longest: int) -> str:
     """`text` as valid Unicode, without its middle if it is long. It may quote a submission."""
-    text, half = text.encode(errors="replace").decode(), longest // 2
-    return text if len(text) <= longest else f"{text[:half]} [...] {text[-half:]}"
+    return clip(text, longest).encode(errors="replace").decode()

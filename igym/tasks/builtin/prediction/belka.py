@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import product
@@ -11,6 +9,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING
 
+from igym.atomic import atomic_write
 from igym.tasks.builtin.prediction.competition import (
     Predictions,
     counted_rows,
@@ -148,13 +147,9 @@ class Belka(Predictions["Array", "Array", "Array"]):
             if kept["stamp"] == stamp:
                 return np.asarray(kept["array"])
         array = read()
-        with suppress(OSError):  # A read-only home costs time, nothing else.
-            self._cache.mkdir(exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=self._cache, delete=False) as part:
-                np.savez(part, stamp=stamp, array=array)
-                part.flush()
-                os.fsync(part.fileno())
-            os.replace(part.name, stored)
+        # A read-only home costs time, nothing else.
+        with suppress(OSError), atomic_write(stored) as part:
+            np.savez(part, stamp=stamp, array=array)
         return array
 
 
