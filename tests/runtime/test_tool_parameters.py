@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import datetime
 import enum
+import json
 from collections.abc import Callable
 from typing import Annotated, Literal, NotRequired, TypedDict, Unpack
 
@@ -83,6 +84,39 @@ def test_such_a_tool_keeps_the_label_that_stored_runs_know():
         """Old."""
 
     assert igym.tool(old).label == "old@1ceef4f3"
+
+
+def test_plain_parameters_fare_as_they_do_with_pydantic(monkeypatch):
+    def none(): ...
+
+    def optional(title: str = "é", flag=True, *, scale: float = 0.5): ...
+
+    def mixed(type: int, schema: str, default: float, on: bool = False):
+        """Mix.
+
+        Args:
+            type: A kind.
+            on: Whether to.
+        """
+
+    def fate(function, arguments):
+        try:
+            return sorted((k, repr(v)) for k, v in igym.tool(function).validate(arguments).items())
+        except ToolError as error:
+            return str(error)
+
+    def fates():
+        given = {"type": 1, "schema": "s", "default": 2.0}
+        slips = [{"type": True}, {"type": "1"}, {"default": 2}, {"schema": 3}, {"on": None}]
+        calls = [{}, {"flag": 0}, {"other": 1}, given, *(given | slip for slip in slips)]
+        return [
+            (json.dumps(igym.tool(each).schema.parameters), [fate(each, call) for call in calls])
+            for each in (none, optional, mixed)
+        ]
+
+    plain = fates()
+    monkeypatch.setattr("igym.runtime.tools.parameters.Parameters._plain_types", None)
+    assert plain == fates()
 
 
 def test_typed_dicts_and_local_classes():

@@ -6,6 +6,7 @@ The file is no part of the record: a resume never reads it, and losing it loses 
 from __future__ import annotations
 
 import dataclasses
+import json
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -13,7 +14,6 @@ from dataclasses import dataclass
 
 import orjson
 
-from igym.formatting import as_json
 from igym.runtime.layout import RunFolder
 
 FRESH_SECONDS = 3.0
@@ -40,8 +40,9 @@ class RunningStep:
 def write_running(folder: RunFolder, session: int, steps: Iterable[RunningStep]) -> None:
     """Replace the file, without waiting for the disk. A run does not fail for want of it."""
     draft = folder.running.with_name(f".{folder.running.name}")
+    text = json.dumps({"session": session, "steps": list(map(vars, steps))}, ensure_ascii=False)
     with suppress(OSError):
-        draft.write_bytes(as_json({"session": session, "steps": list(steps)}))
+        draft.write_bytes(text.encode(errors="replace"))
         draft.replace(folder.running)
 
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _MOST_REPAIRS = 4
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+_JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
 
 
 class Annotations:
@@ -50,7 +51,11 @@ class Annotations:
 
 
 class Parameters:
-    """The parameters of the tool `name` that a model gives, with a docstring's descriptions."""
+    """The parameters of the tool `name` that a model gives, with a docstring's descriptions.
+
+    Importing pydantic takes a third of a process's start. So where all are plain strings, numbers
+    or flags, it is loaded only for arguments that have to be converted or refused.
+    """
 
     def __init__(
         self,
@@ -65,6 +70,8 @@ class Parameters:
         self._descriptions = descriptions
 
     def schema(self) -> dict[str, Any]:
+        if self._plain_types is not None:
+            return self._plain_schema(self._plain_types)
         from pydantic import PydanticUserError
 
         try:
@@ -77,6 +84,8 @@ class Parameters:
 
     def without_notes(self) -> Parameters | None:
         """These parameters less their notes and `Field` defaults, or None if they have none."""
+        if self._plain_types is not None:
+            return None
         from pydantic import Field
         from pydantic.fields import FieldInfo
 
@@ -99,6 +108,9 @@ class Parameters:
 
     def validate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments by name, or a `ToolError` that tells a model what to mend."""
+        complete = {**self._defaults, **arguments}
+        if {name: type(value) for name, value in complete.items()} == self._plain_types:
+            return complete
         from pydantic import ValidationError
 
         with contextlib.suppress(ValidationError):
@@ -118,6 +130,37 @@ class Parameters:
                 arguments = repaired
         names = ", ".join(str(field.alias) for field in self._model.model_fields.values())
         raise ToolError(f"Invalid arguments for {self._name}({names}): {problem}. Nothing was run.")
+
+    @cached_property
+    def _defaults(self) -> dict[str, Any]:
+        return {name: p.default for name, p in self._declared.items() if p.default is not p.empty}
+
+    @cached_property
+    def _plain_types(self) -> dict[str, type] | None:
+        """Each parameter's type, if all are among `_JSON_TYPES`, with a default of that type."""
+        try:
+            kinds = {name: self._type(parameter) for name, parameter in self._declared.items()}
+        except NameError as error:
+            raise self._unusable(error) from None
+        plain = (
+            all(type(kind) is type and kind in _JSON_TYPES for kind in kinds.values())
+            and all(type(default) is kinds[name] for name, default in self._defaults.items())
+            and all(parameter.kind not in _VARIADIC for parameter in self._declared.values())
+        )
+        return kinds if plain else None
+
+    def _plain_schema(self, kinds: Mapping[str, type]) -> dict[str, Any]:
+        """What pydantic would give, in the same order: stored runs hold its digest."""
+        properties: dict[str, Any] = {}
+        for name, kind in kinds.items():
+            properties[name] = {"default": self._defaults[name]} if name in self._defaults else {}
+            if words := self._descriptions.get(name):
+                properties[name]["description"] = words
+            properties[name]["type"] = _JSON_TYPES[kind]
+        schema = {"additionalProperties": False, "properties": properties}
+        if required := [name for name in kinds if name not in self._defaults]:
+            schema["required"] = required
+        return schema | {"type": "object"}
 
     def _repair(self, given: Mapping[str, Any], error: ValidationError) -> dict[str, Any] | None:
         """Mend what models do: send null for a default, JSON as a string, or the other way."""
