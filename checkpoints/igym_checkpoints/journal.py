@@ -66,7 +66,7 @@ class Journal:
     """
 
     def __init__(self, path: Path, lock: WriterLock, contents: Contents) -> None:
-        self.path = path
+        self.path, self._name = path, str(path)
         self.records, self.size, self._checksum = contents
         self._lock = lock
         self._fd = os.open(path, os.O_WRONLY)
@@ -235,7 +235,7 @@ class Journal:
             if sync:
                 sync_data(self._fd)
             self._lock.check()
-            if not os.path.samestat(self._file, os.stat(self.path)):
+            if not os.path.samestat(self._file, os.stat(self._name)):
                 raise Fenced(f"{self.path} was replaced while in use. Open it again.")
             if sync:
                 self._disk.observe(time.perf_counter() - started)

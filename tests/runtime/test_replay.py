@@ -207,7 +207,7 @@ async def test_replay_notices_fewer_steps_more_steps_and_another_output(
 
 
 async def test_an_agent_that_waits_for_nothing_is_a_mismatch_not_a_hang(tmp_path, monkeypatch):
-    monkeypatch.setattr("igym.runtime.replay.sequencer._PATIENCE", 0.1)
+    monkeypatch.setattr("igym.runtime.replay.playback._PATIENCE", 0.1)
 
     async def before(ctx):
         await asyncio.gather(ctx.step(abs, 1), ctx.step(abs, 2))

@@ -196,7 +196,7 @@ async def test_a_synchronous_agent_in_a_thread_resumes(tmp_path):
 
 
 async def test_a_thread_that_was_edited_to_ask_for_more_does_not_hang_replay(tmp_path, monkeypatch):
-    monkeypatch.setattr("igym.runtime.replay.sequencer._PATIENCE", 0.01)
+    monkeypatch.setattr("igym.runtime.replay.playback._PATIENCE", 0.01)
 
     def version(texts):
         async def agent(ctx):

@@ -140,7 +140,7 @@ class Clock:
 
     def now(self) -> float:
         running = 0 if self._since is None else time.monotonic() - self._since
-        return round(self._base + running, 4)
+        return round((self._base + running) * 1e4) / 1e4  # quicker than rounding to digits
 
     def set_running(self, running: bool) -> None:
         self._base = self.now()

@@ -76,7 +76,8 @@ class Ledger:
 
     def apply(self, record: Record) -> None:
         self.seconds = record["t"]
-        self.cpu.update(record.get("cpu", ()))
+        if "cpu" in record:
+            self.cpu.update(record["cpu"])
         if record["type"] == "start":
             self.started[record["id"]] = record
         elif record["type"] == "step":

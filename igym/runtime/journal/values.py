@@ -110,6 +110,8 @@ def _pack(
         )
     around.add(id(value))
     try:
+        if kind is list:
+            return [_pack(item, omitted, depth + 1, around, keep) for item in value]
         return _pack_compound(value, omitted, depth + 1, around, keep)
     finally:
         around.discard(id(value))
@@ -128,8 +130,6 @@ def _pack_compound(
         packed = _pack(content, omitted, depth + loosely * _DEEPEST // 3, around, keep)
         return {"$": "instance", "class": kind.__qualname__, **module, "v": packed}
 
-    if kind is list:
-        return [inner(item) for item in value]
     if isinstance(value, enum.Enum):
         return instance(value.value)
     if _COLLECTIONS.get(kind.__name__) is kind:

@@ -73,8 +73,9 @@ class JournalWriter:
 
         assert self.journal
         record["t"] = self.clock.now()
-        if cpu := {k: v for k, v in self._cpu_seconds().items() if v > self.ledger.cpu.get(k, 0)}:
-            record["cpu"] = cpu
+        for executor, seconds in self._cpu_seconds().items():
+            if seconds > self.ledger.cpu.get(executor, 0):
+                record.setdefault("cpu", {})[executor] = seconds
         self.journal.append(record, written, sync=sync)
         self.ledger.apply(record)
         if "attempt" in record and self._watch:

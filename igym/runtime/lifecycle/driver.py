@@ -164,7 +164,7 @@ class Driver:
                 self._start()
             reason = await self._steps.ending
             self._steps.clock.set_running(False)
-            if isinstance(reason, Returned | Raised) and (record := self._steps.unasked()):
+            if isinstance(reason, Returned | Raised) and (record := self._steps.playback.unasked()):
                 reason = reason if isinstance(reason, Raised) else Diverged(record, None)
             end, error = self._describe(reason)
             if isinstance(reason, ModelError) and self._steps.live:
@@ -259,8 +259,8 @@ class Driver:
         end: EndFields = {}
         if isinstance(reason, Raised):
             reason = reason.error
-            if not steps.unasked():
-                end = steps.unwinding.describe(reason)
+            if not steps.playback.unasked():
+                end = steps.delivery.unwinding.describe(reason)
         if isinstance(reason, LimitReached):
             return {"status": "limit", "error": str(reason), **end}, None
         return _failure(reason) | end, reason
@@ -310,7 +310,7 @@ class Driver:
         if not recorded or recorded["status"] != "finished":
             return error
         if isinstance(reason, JournalEnded):
-            step = next(iter(self._steps.waiting.values()), None)
+            step = self._steps.delivery.first_waiting
             return ReplayMismatch(report(self._folder, Diverged(None, step)))
         difference = None if error else report_output(recorded["output"], end["output"])
         return ReplayMismatch(difference) if difference else error

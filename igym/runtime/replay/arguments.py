@@ -37,7 +37,9 @@ class Arguments:
                 self.digest = _digest(values, ())
             except UsageError as refusal:
                 self.digest, self.refusal = "refused", refusal
-        if isinstance(owner, str | bytes | PurePath) or hasattr(type(owner), "__array__"):
+        if owner is not None and (
+            isinstance(owner, str | bytes | PurePath) or hasattr(type(owner), "__array__")
+        ):
             with contextlib.suppress(UsageError):
                 self.digest = _digest([self.digest, owner], ())
 

@@ -1,7 +1,7 @@
 """The sequencer: runs each effect once, and hands results to the agent in one recorded order.
 
 Live, a step's body runs in a task of its own; its outcome is made durable and then delivered.
-On resume the same deliveries come from the journal, and new work waits until they are used up.
+On resume the same deliveries come from `playback`, and new work waits until they are used up.
 In both cases a result is delivered only when agent code is idle, so that whatever the agent
 does between two results, with any number of tasks, it does again.
 """
@@ -14,12 +14,10 @@ import math
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Coroutine, Hashable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Hashable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
-
-import anyio
 
 from igym.errors import LimitReached, UsageError
 from igym.runtime.journal.records import (
@@ -33,16 +31,16 @@ from igym.runtime.journal.records import (
 from igym.runtime.journal.values import pack, pack_error, unpack, unpack_error
 from igym.runtime.journal.writer import JournalWriter
 from igym.runtime.replay import task_paths
+from igym.runtime.replay.delivery import Delivery
 from igym.runtime.replay.locks import ResourceLocks
-from igym.runtime.replay.step import FATAL, Diverged, JournalEnded, Step, Unwinding, WakeUp
+from igym.runtime.replay.playback import POLL, Playback
+from igym.runtime.replay.step import FATAL, JournalEnded, Step, WakeUp
 from igym_checkpoints import CheckpointError
 
 T = TypeVar("T")
 
-_PATIENCE = 5.0
-"""Seconds, beyond twice what it took before, that replay waits for an agent that sits still."""
-_LONGEST_OWN_TIMER = 30.0
-"""The same, for a timeout around several steps that left no wake-up in the journal."""
+_UNWINDING = 5.0
+"""Seconds for which the clean-up code of a halted agent has its new steps cancelled."""
 
 
 class Sequencer:
@@ -63,26 +61,20 @@ class Sequencer:
         self._writer = writer
         self._ledger = writer.ledger
         self._seconds_left = seconds_left
-        self._script = deque(script)
         self._loop = asyncio.get_running_loop()
         self._outside = contextvars.copy_context()
         self._outside.run(task_paths.current.set, None)
         self._ready: deque[tuple[Step, StepEnded | Woken]] = deque()
-        self._cancelled: dict[str, Callable[[StepCancelled | StepEnded], None] | None] = {}
-        self._wakes: dict[str, WakeUp] = {}
-        self._recorded_wakes = {record["id"] for record in script if record["type"] == "wake"}
-        self._checks_arguments = True
         self._pump: asyncio.Task[None] | None = None
         self._issued = 0
-        self._halted_at: float | None = None
-        self._has_threads = False
+        self._halted_at = math.inf
         self._running: set[Step] = set()
         self._queued: set[Step] = set()
         self._released = asyncio.Event()
         self._locks = ResourceLocks()
-        self.tasks = task_paths.AgentTasks(str(self._ledger.restarts))
-        self.waiting: dict[str, Step] = {}
-        """Steps that the agent has issued and not been given, in the order of issue."""
+        self._tasks = task_paths.AgentTasks(str(self._ledger.restarts))
+        self.delivery = Delivery(self._tasks)
+        self.playback = Playback(script, self.delivery)
         self.held: list[Step] = []
         """Steps that a limit or an outage keeps waiting."""
         self.live = False
@@ -91,11 +83,7 @@ class Sequencer:
         """A command that outlived the last driver ran past the time limit."""
         self.ending: asyncio.Future[BaseException] = self._loop.create_future()
         """Why the run stops."""
-        self.unwinding = Unwinding()
-
-    @property
-    def halted(self) -> bool:
-        return self._halted_at is not None
+        self.halted = False
 
     @property
     def in_flight(self) -> list[Step]:
@@ -104,12 +92,12 @@ class Sequencer:
 
     def start(self, agent: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         """Run the agent: against the record first, if there is one."""
-        self.unwinding.outer = sys.exception()
+        self.delivery.unwinding.outer = sys.exception()
         if self._writer.journal is None or len(self._ledger.sessions) > 1:
             self._pump = self.spawn(self._replay())
         else:
             self._go_live()
-        return self.tasks.start(agent)
+        return self._tasks.start(agent)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """A task of the runtime's own, which is no agent code. If it fails, the run stops."""
@@ -125,7 +113,7 @@ class Sequencer:
 
     def current_task(self) -> task_paths.AgentTask:
         task = task_paths.current.get()
-        if task is None or task.family is not self.tasks:
+        if task is None or task.family is not self._tasks:
             raise UsageError(
                 "A Context works only in its agent's own code, not inside a step or a plain tool. "
                 "To use it in a tool, give the tool a parameter of type igym.Context."
@@ -137,23 +125,20 @@ class Sequencer:
         step.issuer = self.current_task()
         step.id = step.issuer.next_id()
         step.future = self._loop.create_future()
-        if self._halted_at is not None:
+        if self.halted:
             # Clean-up code unwinds at once. Code that keeps swallowing that is left waiting.
-            if time.monotonic() - self._halted_at < _PATIENCE:
+            if time.monotonic() - self._halted_at < _UNWINDING:
                 self._loop.call_soon(step.future.cancel)
             return step
-        self.waiting[step.id] = step
-        if (error := self.unwinding.handling()) is not None:
+        self.delivery.waiting[step.id] = step
+        if (error := self.delivery.unwinding.handling()) is not None:
             step.in_handler = True
-            self.unwinding.issued(step, error)
+            self.delivery.unwinding.issued(step, error)
         self._issued += 1
         if self.live:
             self._launch(step)
-        elif awaited and self._script and self._only(step) and self._issued % 64:
-            # Without a turn of the loop, but for the odd one that lets other runs go on.
-            record = self._script[0]
-            if record["id"] == step.id and step.matches(record):
-                self._deliver(step, self._script.popleft())
+        elif awaited and self._issued % 64:  # the odd turn of the loop lets other runs go on
+            self.playback.answer_at_once(step)
         return step
 
     async def result(self, step: Step) -> StepEnded:
@@ -168,8 +153,9 @@ class Sequencer:
             raise step.raised
         return record
 
-    async def run(self, step: Step) -> StepEnded:
-        return await self.result(self.issue(step, awaited=True))
+    def run(self, step: Step) -> Awaitable[StepEnded]:
+        """Issue a step and give its `result`, which the caller awaits at once."""
+        return self.result(self.issue(step, awaited=True))
 
     async def value_of(self, step: Step) -> Any:
         """Run a step. Live too, its value comes from the record, so replay cannot give another."""
@@ -189,34 +175,33 @@ class Sequencer:
         return value
 
     def cancel(self, step: Step) -> None:
-        if self.halted or step.id in self._cancelled:
+        if self.halted or step.id in self.delivery.cancelled:
             return
         if step.held:  # a timer of the agent's own must not turn a limit or an outage into a result
             self.halt(step.held)
             return
-        step.future.cancel()
-        self.waiting.pop(step.id, None)
-        self._cancelled[step.id] = None if self.live else step.on_replay
-        self.unwinding.cancelled(step)
+        self.delivery.cancel(step)
         if self.live:
             record: StepCancelled = {"type": "cancel", "id": step.id, "t0": step.t0}
             self._outside.copy().run(self._writer.write, record)
             if step.task and step.interruptible:
                 step.task.cancel()
+        else:
+            self.playback.note_cancelled(step)
 
     def expect(self, wake: WakeUp) -> None:
         """Give the wake-up its id. Its future gets a result when the agent is to be woken."""
         wake.issuer = self.current_task()
         wake.id = wake.issuer.next_wake_id()
         wake.future = self._loop.create_future()
-        wake.in_handler = self.unwinding.handling() is not None
-        self._wakes[wake.id] = wake
+        wake.in_handler = self.delivery.unwinding.handling() is not None
+        self.delivery.wakes[wake.id] = wake
         if self.live:
             self._launch(wake)
 
     def forget(self, wake: WakeUp) -> None:
         if wake.future.cancel():
-            del self._wakes[wake.id]
+            del self.delivery.wakes[wake.id]
             if wake.task and wake.interruptible:
                 wake.task.cancel()
 
@@ -316,19 +301,28 @@ class Sequencer:
                 self.overtime = True
                 await asyncio.Event().wait()
 
-    # Live
+    # From the record to live work
+
+    async def _replay(self) -> None:
+        await self.playback.play()
+        self._pump = None
+        if self._writer.journal:
+            self._go_live()
+            return
+        while not self.halted:  # With no live calls, the agent ends or asks for something new.
+            self.playback.wake_unrecorded()
+            await self._tasks.idle()
+            if self.delivery.waiting:
+                self.halt(JournalEnded())
+            await asyncio.sleep(POLL)
 
     def _go_live(self) -> None:
-        if self.halted:
-            return
-        if self._writer.journal is None:
-            self.spawn(self._await_new_step())
-        elif not self.halt_if_out_of_time():
+        if not self.halted and not self.halt_if_out_of_time():
             self.clock.set_running(True)
             for start in self._ledger.started.values():
-                self._claim(start)
+                self.playback.claim(start)
             self.live = True
-            for step in [*self.waiting.values(), *self._wakes.values()]:
+            for step in self.delivery.pending():
                 self._launch(step)
 
     def _work_changed(self) -> None:
@@ -347,15 +341,11 @@ class Sequencer:
 
     async def _execute(self, step: Step) -> None:
         task_paths.current.set(None)
-        if not self._has_threads and step.kind != "llm":  # anyio is slow to load, so not sooner.
-            # The runtime shares anyio's own pool, and an agent's threads there may wait for it.
-            anyio.to_thread.current_default_thread_limiter().total_tokens = math.inf
-            self._has_threads = True
         step.interruptible = True
         try:
             if step.future.cancelled() or self.halted:
                 raise asyncio.CancelledError
-            if step.arguments and step.arguments.refusal and self._checks_arguments:
+            if step.arguments and step.arguments.refusal and self.playback.checks_arguments:
                 raise step.arguments.refusal
             outcome = await step.body(step)
         except asyncio.CancelledError:
@@ -391,10 +381,11 @@ class Sequencer:
                 "request": step.request(),
             }
             fields: StepFields = record
-            fields.update(outcome | step.extra)
+            fields.update(outcome)
+            fields.update(step.extra)
         try:
             self._writer.write(
-                record, lambda: self._durable(step, record), record["type"] == "step"
+                record, partial(self._durable, step, record), record["type"] == "step"
             )
         except CheckpointError as error:
             self.halt(error)
@@ -408,7 +399,7 @@ class Sequencer:
         step.when_done.clear()  # they refer to the step, and that cycle would hold its branch
         if self.halted:
             return
-        if self._pump is None and self._only(step) and not self._running:
+        if self._pump is None and not self._running and self.delivery.awaits_only(step):
             self._deliver(step, record)
             return
         self._ready.append((step, record))
@@ -420,143 +411,21 @@ class Sequencer:
             self._pump = self.spawn(self._deliver_ready())
 
     async def _deliver_ready(self) -> None:
-        await self.tasks.idle()
+        await self._tasks.idle()
         while self._ready:
             self._deliver(*self._ready.popleft())
-            await self.tasks.idle()
+            await self._tasks.idle()
         self._pump = None
         if self.held and all(step.held or step.passive for step in self._running):
             # A failure says more than a limit that another task reached meanwhile.
             reasons = (step.held for step in self.held if step.held)
             self.halt(min(reasons, key=lambda reason: isinstance(reason, LimitReached)))
 
-    def _only(self, step: Step) -> bool:
-        """Nothing else can be going on, so there is nothing to wait for."""
-        return self.tasks.alone and len(self.waiting) == 1 and step.id in self.waiting
-
-    def _deliver(self, step: Step, record: Scripted) -> None:
-        if isinstance(step, WakeUp):
-            self._wake(step)
-            return
-        assert record["type"] == "step"
-        self.waiting.pop(step.id, None)
-        if "objects" in step.extra and "objects" not in record:
-            self._checks_arguments = False  # the run began when any argument was allowed
-        if step.on_replay and not self.live:
-            step.on_replay(record)
-        if not step.future.done():
-            step.future.set_result(record)
-            step.issuer.resumed = record["t"]
-            step.issuer.answered = True
-            self.unwinding.delivered(step)
-
-    def _wake(self, wake: WakeUp, _: object = None) -> None:
-        if not wake.future.done():
-            del self._wakes[wake.id]
-            wake.future.set_result(None)
-            self.unwinding.woken(wake)
-
-    # Replay
-
-    async def _replay(self) -> None:
-        still_since, turns = time.monotonic(), -1
-        while True:
-            await self.tasks.idle()
-            if not self._script:
-                break
-            record = self._script[0]
-            if self._play(record):
-                self._script.popleft()
-                turns = -1
-                continue
-            if record["type"] == "wake":  # its thread is still at work
-                patience = 10 * (_PATIENCE + record["t"] - record["t0"])
-                ready = self._wakes[record["id"]].ready
-                await asyncio.wait([ready], timeout=patience)
-                if not ready.done():  # an edit may have made it wait for an unrecorded step
-                    self._recorded_wakes.discard(self._script.popleft()["id"])
-                continue
-            if self._wake_unrecorded():
-                continue
-            # The agent may be waiting for something of its own. It gets the time that it took.
-            if turns != self.tasks.turns:
-                still_since, turns = time.monotonic(), self.tasks.turns
-            if record["type"] == "cancel":
-                took = max(record["t"] - record["t0"], min(record["t"], _LONGEST_OWN_TIMER))
-            else:
-                took = record.get("gap", 0)
-            if time.monotonic() - still_since > _PATIENCE + 2 * took:
-                raise Diverged(record, next(iter(self.waiting.values()), None))
-            await asyncio.sleep(0.002)
-        self._pump = None
-        self._go_live()
-        while not self.live and not self.halted:  # a replay alone, whose agent has yet to end
-            self._wake_unrecorded()
-            await self.tasks.idle()
-            await asyncio.sleep(0.002)
-
-    async def _await_new_step(self) -> None:
-        """With no live calls and the journal used up, the agent ends or asks for something new."""
-        while not self.halted:
-            await self.tasks.idle()
-            if self.waiting:
-                self.halt(JournalEnded())
-            await asyncio.sleep(0.002)
-
-    def _wake_unrecorded(self) -> bool:
-        """Let through one timer or thread that has ended, and that the journal does not place."""
-        for wake in self._wakes.values():
-            if wake.ready.done() and wake.id not in self._recorded_wakes:
-                self._wake(wake)
-                return True
-        return False
-
-    def _play(self, record: Scripted) -> bool:
-        """Whether the record is dealt with."""
+    def _deliver(self, step: Step, record: StepEnded | Woken) -> None:
         if record["type"] == "wake":
-            if isinstance(wake := self._claim(record), WakeUp):
-                if not (wake.skippable or wake.ready.done()):
-                    return False
-                self._wake(wake)
-            self._recorded_wakes.discard(record["id"])
-            return True
-        if record["id"] in self._cancelled:
-            if "state" in record and (on_replay := self._cancelled[record["id"]]):
-                on_replay(record)
-            return True
-        step = None if record["type"] == "cancel" else self._claim(record)
-        if step and step.matches(record):
-            self._deliver(step, record)
-            return True
-        if step and "optional" not in record:
-            raise Diverged(record, step)
-        return "optional" in record
-
-    def _claim(self, record: Scripted | StepStarted) -> Step | None:
-        """The waiting step that a record belongs to.
-
-        `asyncio.as_completed` spawns its tasks in a set's order, which differs between processes.
-        So siblings that have had no result yet trade paths where that makes a match.
-        """
-        step = self.waiting.get(record["id"]) or self._wakes.get(record["id"])
-        if step is None or step.matches(record) or not _fresh(step):
-            return step
-        pending = [*self.waiting.values(), *self._wakes.values()]
-        for other in pending:
-            if other.matches(record) and _fresh(other) and _place(other) == _place(step):
-                step.issuer.path, other.issuer.path = other.issuer.path, step.issuer.path
-                for each in pending:
-                    each.id = f"{each.issuer.path}:{_place(each)[1]}"
-                self.waiting = {each.id: each for each in self.waiting.values()}
-                self._wakes = {each.id: each for each in self._wakes.values()}
-                return other
-        return step
-
-    def unasked(self) -> StepEnded | None:
-        """The first recorded result that the agent has not asked for."""
-        asked = self.waiting.keys() | self._cancelled
-        due = (r for r in self._script if r["type"] == "step" and "optional" not in r)
-        return next((record for record in due if record["id"] not in asked), None)
+            self.delivery.wake(step)
+        else:
+            self.delivery.deliver(step, record)
 
     # The end
 
@@ -570,11 +439,15 @@ class Sequencer:
         if self.ending.done():
             return
         self.ending.set_result(reason)
-        self._halted_at = time.monotonic()
+        self.halted, self._halted_at = True, time.monotonic()
         if self._pump:
             self._pump.cancel()
-        for wake in self._wakes.values():  # clean-up code, or another run, may depend on them
-            wake.ready.add_done_callback(partial(self._wake, wake))
+        # Clean-up code, or another run, may depend on the agent's timers and threads.
+        for wake in self.delivery.wakes.values():
+            wake.ready.add_done_callback(partial(self._wake_late, wake))
+
+    def _wake_late(self, wake: WakeUp, _: object) -> None:
+        self.delivery.wake(wake)
 
     async def drain(self, grace: float) -> None:
         """End all work. What cannot be repeated has `grace` seconds to finish and be recorded."""
@@ -584,19 +457,10 @@ class Sequencer:
                 step.task.cancel()
         if tasks:
             await asyncio.wait(tasks, timeout=grace)
-        if tasks := {task for task in tasks | self.tasks.tasks if not task.done()}:
+        if tasks := {task for task in tasks | self._tasks.tasks if not task.done()}:
             for task in tasks:
                 task.cancel()
-            done, _ = await asyncio.wait(tasks, timeout=2 * _PATIENCE)
+            done, _ = await asyncio.wait(tasks, timeout=2 * _UNWINDING)
             for task in done:
                 if not task.cancelled():
                     task.exception()  # an error in unwinding is of no more use to anyone
-
-
-def _fresh(step: Step) -> bool:
-    return not step.issuer.answered and not step.issuer.children
-
-
-def _place(step: Step) -> tuple[str, str]:
-    """The path of its task's parent, and its number in the task."""
-    return step.issuer.path.rpartition(".")[0], step.id.partition(":")[2]

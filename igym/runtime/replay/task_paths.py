@@ -1,8 +1,8 @@
 """Task paths: names for the asyncio tasks of agent code that are the same in every execution.
 
 `0.2.1` is the first child of the root task's second child, and a step's id is its task's path and
-a count. Only public asyncio API is used: a task factory wraps each coroutine that agent code
-spawns. The wrapper also counts its turns of the loop, which tells when the agent is idle.
+a count. A task factory wraps each coroutine that agent code spawns. The wrapper also counts its
+turns of the loop, which tells when the agent is idle.
 """
 
 from __future__ import annotations
@@ -102,13 +102,14 @@ class AgentTasks:
 
     @types.coroutine
     def idle(self) -> Generator[None, None, None]:
-        """Return once no task has run for a few turns of the loop."""
+        """Return once the loop has nothing else to run, or no task has run for a few turns."""
         quiet = 0
+        callbacks = getattr(asyncio.get_running_loop(), "_ready", True)  # not every loop has it
         for _ in range(_MOST_TURNS):
             before = self.turns
             yield  # As `asyncio.sleep(0)` does, at a third of its cost.
             quiet = quiet + 1 if self.turns == before else 0
-            if quiet == _QUIET_TURNS:
+            if quiet == _QUIET_TURNS or not callbacks:
                 self._settled = len(self.tasks) == 1
                 return
 

@@ -43,6 +43,15 @@ def intercept(steps: Sequencer) -> None:
             setattr(loop, name, getattr(hooks, name))
 
 
+def widen_thread_pool() -> None:
+    """Lift anyio's limit on threads, before the sandbox or a scorer asks it for one.
+
+    The agent's own threads may fill that pool while they wait for those. anyio is slow to load, so
+    a run that uses neither leaves it alone.
+    """
+    anyio.to_thread.current_default_thread_limiter().total_tokens = math.inf
+
+
 def _agents_sequencer() -> Sequencer | None:
     """That of the agent code that is calling, unless its run has ended."""
     owner = _owner.get()

@@ -274,10 +274,10 @@ class ToolCalls:
         async with _time_limit(tool):
             return await self._await_or_thread(call)
 
-    async def _await_or_thread(self, call: Callable[[], Any]) -> Any:
+    async def _await_or_thread(self, call: partial[Any]) -> Any:
         """Await an async function; run any other in a thread, which cancelling leaves behind."""
         try:
-            if inspect.iscoroutinefunction(call):
+            if inspect.iscoroutinefunction(call.func):
                 return await call()
             threads = self._threads
             value = await anyio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=threads)

@@ -26,6 +26,7 @@ from igym.runtime.journal.answer import Attempt
 from igym.runtime.journal.ledger import Ledger
 from igym.runtime.journal.records import AttemptFields, Fields, Note
 from igym.runtime.layout import MAIN, RunFolder
+from igym.runtime.replay.wakeups import widen_thread_pool
 from igym.runtime.workspace.files import ConfinedFiles
 from igym.runtime.workspace.sources import copy_code
 from igym.runtime.workspace.workspaces import Workspaces
@@ -409,6 +410,7 @@ class Submissions:
 
     @asynccontextmanager
     async def _extracted(self, entry: checkpoints.Entry | None) -> AsyncIterator[Path]:
+        widen_thread_pool()
         folder = await asyncio.to_thread(self._new_folder)
         path = Path(folder, Path(self.task.submission).name)
         try:

@@ -26,6 +26,7 @@ from igym.runtime.journal.ledger import Ledger
 from igym.runtime.journal.records import Note
 from igym.runtime.journal.thinning import THINNED
 from igym.runtime.layout import MAIN, RunFolder
+from igym.runtime.replay.wakeups import widen_thread_pool
 from igym.runtime.workspace.disk_budget import DiskBudget, SnapshotLock, remove_folders
 from igym.runtime.workspace.files import ConfinedFiles
 from igym.runtime.workspace.retention import Retention, thinned_files
@@ -102,6 +103,7 @@ class Workspaces:
 
     @cached_property
     def sandbox(self) -> Sandbox:
+        widen_thread_pool()
         try:
             config = resolve(self._ledger.config.sandbox)
         except UsageError as error:
