@@ -101,7 +101,7 @@ class _Handler(BaseHTTPRequestHandler):
         reply["model"] = workload.CLAUDE if "/messages" in self.path else workload.MODEL
         if b'"stream":true' in body or b'"stream": true' in body:
             head = b"text/event-stream\r\ntransfer-encoding: chunked"
-            chunks = (*protocol.events(reply), b"")
+            chunks = (*protocol.stream(reply), b"")
             content = b"".join(b"%x\r\n%b\r\n" % (len(chunk), chunk) for chunk in chunks)
         else:
             content = json.dumps(reply).encode()

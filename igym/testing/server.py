@@ -14,7 +14,6 @@ from typing import Any, Self
 import orjson
 
 from igym.models import Request
-from igym.testing.protocols import protocol_at
 from igym.testing.script import HttpReply, Reply, Script, ScriptPlayer, as_message, estimated_counts
 
 
@@ -60,6 +59,8 @@ class ScriptedServer:
 
     def respond(self, body: dict[str, Any]) -> HttpReply:
         """Answers one request. Override it to speak another protocol."""
+        from igym.testing.protocols import protocol_at  # `ScriptedModel` needs no HTTP client.
+
         protocol = protocol_at(getattr(self._answering, "path", ""))
         request = protocol.read_request(body)
         if isinstance(reply := self.play(request), HttpReply):
@@ -69,7 +70,7 @@ class ScriptedServer:
         if not body.get("stream"):
             return HttpReply(200, whole)
         return HttpReply(
-            200, b"".join(protocol.events(whole)), {"content-type": "text/event-stream"}
+            200, b"".join(protocol.stream(whole)), {"content-type": "text/event-stream"}
         )
 
     def play(self, request: Request) -> Reply:

@@ -25,7 +25,7 @@ each_path = pytest.mark.parametrize("path", WIRES)
 
 def events_of(path, message):
     protocol = protocol_at(path)
-    return list(protocol.events(protocol.write_reply(message, (70, 9))))
+    return list(protocol.stream(protocol.write_reply(message, (70, 9))))
 
 
 def sse(*events):
@@ -162,7 +162,7 @@ async def test_a_silent_request_is_counted_and_sent_again(serve, path, begun):
     release = threading.Event()
 
     def stalling():
-        yield from events_of(path, Message("assistant", "word " * 120))[:4] if begun else ()
+        yield from (events_of(path, Message("assistant", "word " * 120))[:5] if begun else ())
         release.wait(30)
 
     def script(request):
@@ -181,7 +181,7 @@ async def test_a_silent_request_is_counted_and_sent_again(serve, path, begun):
 
 @each_path
 async def test_a_stream_that_ends_early_is_no_reply(serve, path):
-    half = b"".join(events_of(path, Message("assistant", "Half of it"))[:4])
+    half = b"".join(events_of(path, Message("assistant", "Half of it"))[:5])
     _, model = serve(lambda request: HttpReply(200, half), NAMES[path])
     billed = []
     with pytest.raises(ModelUnavailable, match="ended before"):

@@ -62,7 +62,7 @@ class AnthropicServer(ScriptedServer):
         }
         answer = {"id": "msg_scripted", "type": "message", "role": "assistant", "usage": usage}
         answer |= {"model": body["model"], "content": content + calls, "stop_reason": ending}
-        return HttpReply(200, MESSAGES.events(answer) if body.get("stream") else answer)
+        return HttpReply(200, MESSAGES.stream(answer) if body.get("stream") else answer)
 
     def _validate(self, body):
         if "max_tokens" not in body:

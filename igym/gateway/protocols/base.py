@@ -92,6 +92,10 @@ class ServedProtocol(ABC):
     def events(self, answer: Json, body: Json) -> Iterable[bytes]:
         """A whole answer as a stream of server-sent events."""
 
+    def pieces(self, text: str) -> list[str]:
+        """The deltas in which a text is streamed. An answer is whole already, so there is one."""
+        return [text]
+
     def tools(self, body: Json) -> list[Json]:
         """The tools that a request offers."""
         return objects(body, "tools", [])

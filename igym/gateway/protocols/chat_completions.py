@@ -13,7 +13,7 @@ from igym.models import Completion, Message, ToolCall, ToolSchema, WireCompletio
 from igym.models.messages import encode
 from igym.models.replies import read_call
 from igym.models.transports.chat_completions import read_completion
-from igym.models.transports.reader import as_objects, without
+from igym.models.transports.reader import as_object, as_objects, as_text, without
 
 _SETTINGS = (
     *("temperature", "top_p", "top_k", "min_p", "seed", "stop"),
@@ -110,17 +110,26 @@ class ServedChatCompletions(ServedProtocol):
 
     def events(self, answer: Json, body: Json) -> Iterator[bytes]:
         choice = answer["choices"][0]
-        delta = dict(choice["message"])
-        if calls := as_objects(delta.get("tool_calls")):
-            delta["tool_calls"] = [{**call, "index": index} for index, call in enumerate(calls)]
-        first = {"delta": delta, "logprobs": choice.get("logprobs"), "finish_reason": None}
-        last: Json = {"delta": {}, "finish_reason": choice.get("finish_reason") or "stop"}
-        chunks: list[Json] = [{"choices": [{"index": 0, **each}]} for each in (first, last)]
+        steps: list[Json] = [{"delta": delta} for delta in self._deltas(choice["message"])]
+        steps[0]["logprobs"] = choice.get("logprobs")
+        steps.append({"delta": {}, "finish_reason": choice.get("finish_reason") or "stop"})
+        chunks: list[Json] = [{"choices": [{"index": 0, "finish_reason": None} | s]} for s in steps]
         if read(body, "stream_options", dict, {}).get("include_usage"):
             chunks.append({"choices": [], "usage": answer.get("usage")})
         start = {**without(answer, "choices", "usage"), "object": "chat.completion.chunk"}
         yield from (b"data: %b\n\n" % encode(start | chunk) for chunk in chunks)
         yield b"data: [DONE]\n\n"
+
+    def _deltas(self, message: Json) -> Iterator[Json]:
+        text = as_text(message.get("content"))
+        yield {**without(message, "tool_calls"), **({"content": ""} if text else {})}
+        yield from ({"content": piece} for piece in self.pieces(text) if piece)
+        for index, call in enumerate(as_objects(message.get("tool_calls"))):
+            parts = [call]
+            if arguments := as_text(as_object(call.get("function")).get("arguments")):
+                parts = [{**call, "function": {**call["function"], "arguments": ""}}]
+                parts += [{"function": {"arguments": piece}} for piece in self.pieces(arguments)]
+            yield from ({"tool_calls": [{**part, "index": index}]} for part in parts)
 
 
 def _envelope() -> Json:

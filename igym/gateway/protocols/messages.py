@@ -140,12 +140,24 @@ class ServedMessages(ServedProtocol):
         start = {**answer, **dict.fromkeys(ending), "content": [], "usage": usage}
         events: list[Json] = [{"type": "message_start", "message": start}]
         for index, block in enumerate(answer["content"]):
-            empty, deltas = _in_deltas(block)
+            empty, deltas = self._in_deltas(block)
             events.append({"type": "content_block_start", "index": index, "content_block": empty})
             events += ({"type": "content_block_delta", "index": index, "delta": d} for d in deltas)
             events.append({"type": "content_block_stop", "index": index})
         events.append({"type": "message_delta", "delta": ending, "usage": usage})
         return named_events([*events, {"type": "message_stop"}])
+
+    def _in_deltas(self, block: Json) -> tuple[Json, list[Json]]:
+        """A block as its stream opens it, and the deltas that fill it."""
+        if "input" in block:
+            text = block["input"]  # A string if the model's JSON was broken.
+            pieces = self.pieces(text if isinstance(text, str) else encode(text).decode())
+            deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in pieces]
+            return {**block, "input": {}}, deltas
+        names = [name for name in ("text", "thinking", "signature") if name in block]
+        texts = {n: [block[n]] if n == "signature" else self.pieces(block[n]) for n in names}
+        deltas = [{"type": f"{name}_delta", name: piece} for name in names for piece in texts[name]]
+        return {**block, **dict.fromkeys(names, "")}, deltas
 
 
 def _may_add_tools(turn: Json) -> bool:
@@ -156,14 +168,3 @@ def _added_tool(block: Json) -> Json:
     """The tool that a block defines in the middle of a conversation, if it does."""
     tool: Json = read(read(block, "tool", dict, {}), "definition", dict, {})
     return tool
-
-
-def _in_deltas(block: Json) -> tuple[Json, list[Json]]:
-    """A block as its stream opens it, and the deltas that fill it."""
-    if "input" in block:
-        text = block["input"]  # A string if the model's JSON was broken.
-        text = text if isinstance(text, str) else encode(text).decode()
-        return {**block, "input": {}}, [{"type": "input_json_delta", "partial_json": text}]
-    names = [name for name in ("text", "thinking", "signature") if name in block]
-    deltas = [{"type": f"{name}_delta", name: block[name]} for name in names]
-    return {**block, **dict.fromkeys(names, "")}, deltas

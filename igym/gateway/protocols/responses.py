@@ -177,7 +177,7 @@ class ServedResponses(ServedProtocol):
                     "cache_write_tokens": 0,
                 },
                 "output_tokens": usage.output_tokens,
-                "output_tokens_details": {"reasoning_tokens": 0},
+                "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
                 "total_tokens": usage.total_tokens,
             },
         }
@@ -187,12 +187,27 @@ class ServedResponses(ServedProtocol):
         events = [(kind, {"response": start}) for kind in ("created", "in_progress")]
         for index, item in enumerate(answer["output"]):
             place = {"output_index": index, "item_id": item.get("id")}
-            events += _stream("output_item", "item", item, place)
+            events += self._stream("output_item", "item", item, place)
         ending = "incomplete" if answer.get("status") == "incomplete" else "completed"
         return named_events(
             {"type": f"response.{kind}", "sequence_number": number, **fields}
             for number, (kind, fields) in enumerate([*events, (ending, {"response": answer})])
         )
+
+    def _stream(self, event: str, name: str, whole: Json, place: Json) -> list[tuple[str, Json]]:
+        """The events that open an item or a part of one, fill it, and close it."""
+        empty, inner = whole, []
+        if whole.get("type") == "message":
+            empty = {**whole, "content": []}
+            for at, part in enumerate(whole["content"]):
+                inner += self._stream("content_part", "part", part, {**place, "content_index": at})
+        elif whole.get("type") in _STREAMED:
+            field, kind = _STREAMED[whole["type"]]
+            empty, text, own = {**whole, field: ""}, whole.get(field, ""), {**place, "logprobs": []}
+            inner = [(f"{kind}.delta", {**own, "delta": piece}) for piece in self.pieces(text)]
+            inner.append((f"{kind}.done", {**own, field: text}))
+        added, done = {**place, name: empty}, {**place, name: whole}
+        return [(f"{event}.added", added), *inner, (f"{event}.done", done)]
 
 
 def _items(body: Json) -> list[Json]:
@@ -250,21 +265,6 @@ def _write_call(call: ToolCall, namespace: str | None, tool: Json) -> Json:
         item = {"id": _new_id("fc"), "type": "function_call", "arguments": arguments_of(call)}
     item.update(call_id=call.id, name=tool.get("name", call.name))
     return {**item, "namespace": namespace} if namespace else item
-
-
-def _stream(event: str, name: str, whole: Json, place: Json) -> list[tuple[str, Json]]:
-    """The events that open an item or a part of one, fill it, and close it."""
-    empty, inner = whole, []
-    if whole.get("type") == "message":
-        empty = {**whole, "content": []}
-        for index, part in enumerate(whole["content"]):
-            inner += _stream("content_part", "part", part, {**place, "content_index": index})
-    elif whole.get("type") in _STREAMED:
-        field, kind = _STREAMED[whole["type"]]
-        empty, text, at = {**whole, field: ""}, whole.get(field, ""), {**place, "logprobs": []}
-        inner = [(f"{kind}.delta", {**at, "delta": text}), (f"{kind}.done", {**at, field: text})]
-    added, done = {**place, name: empty}, {**place, name: whole}
-    return [(f"{event}.added", added), *inner, (f"{event}.done", done)]
 
 
 def _new_id(prefix: str) -> str:
