@@ -1,6 +1,6 @@
 """Time the journal and workspace snapshots, with fsync on.
 
-python benchmarks/snapshots.py [--dir FOLDER] [--only journal|small|wide|giant]
+python benchmarks/snapshots.py [--dir FOLDER] [--only journal|small|log|wide|giant]
 """
 
 import argparse
@@ -76,6 +76,16 @@ def small(base: Path) -> None:
     timed("snapshot: 11 files, none changed", folder.snapshot, 300)
 
 
+def log(base: Path) -> None:
+    folder = Folder(BlobStore(base / "store"), base / "work")
+    folder.path.mkdir()
+    with open(folder.path / "train.log", "wb", buffering=0) as file:
+        file.write(os.urandom(50 * MB).hex().encode())
+        folder.snapshot()
+        label = "snapshot: a line added to a log of 100 MB"
+        timed(label, lambda: (file.write(b"one more line\n"), folder.snapshot()), 15)
+
+
 def wide(base: Path) -> None:
     folder = Folder(BlobStore(base / "store"), base / "work")
     for n in range(10_000):
@@ -104,7 +114,7 @@ def giant(base: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (journal, small, wide, giant)}
+    parts = {part.__name__: part for part in (journal, small, log, wide, giant)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dir", default=".", help="a folder on the disk to measure; needs 11 GB")
     parser.add_argument("--only", choices=parts)

@@ -30,6 +30,7 @@ CHUNK = 1 << 20
 _DATA, _LIST = 0, 1
 _LARGEST = {_DATA: CHUNK, _LIST: 1 << 30}
 _HOLE = bytes(4096)
+_REMEMBERED_CHUNKS = 1 << 14
 
 
 class _Object(NamedTuple):
@@ -61,6 +62,7 @@ class BlobStore:
     def __init__(self, root: StrPath) -> None:
         self.root = Path(root).absolute()
         self.packs = Packs(self.root)
+        self._chunk_digests: dict[tuple[int, int], str] = {}
 
     def put(self, data: bytes) -> str:
         """Store `data` durably and return its digest."""
@@ -162,19 +164,31 @@ class BlobStore:
             location, payload, _ = self._load(digest)
             target.packs.add(location.kind, digest, payload)
 
-    def _add(self, kind: int, content: bytes, keep: bool) -> str:
-        digest = _digest(kind, content)
+    def _add(self, kind: int, content: bytes, keep: bool, digest: str | None = None) -> str:
+        digest = digest or _digest(kind, content)
         if keep and not self._holds(digest):
             self.packs.add(kind, digest, _codecs.compress(content))
         return digest
 
     def _add_list(self, size: int, chunks: Iterable[tuple[int, bytes]], keep: bool) -> str:
         listed = [
-            (offset, self._add(_DATA, chunk, keep))
+            (offset, self._add(_DATA, chunk, keep, self._chunk_digest(offset, chunk)))
             for offset, chunk in chunks
             if not (_HOLE.startswith(chunk[:64]) and chunk == bytes(len(chunk)))
         ]
         return self._add(_LIST, orjson.dumps({"size": size, "chunks": listed}), keep)
+
+    def _chunk_digest(self, offset: int, chunk: bytes) -> str:
+        """Return a chunk's digest, without computing it again if the chunk is unchanged.
+
+        A file system does not tell an append from a rewrite, so all of a changed file is read.
+        Python's own hash, a keyed SipHash of 64 bits, is several times quicker than the digest.
+        """
+        if len(self._chunk_digests) > _REMEMBERED_CHUNKS:
+            self._chunk_digests.clear()
+        if (digest := self._chunk_digests.get(key := (offset, hash(chunk)))) is None:
+            digest = self._chunk_digests[key] = _digest(_DATA, chunk)
+        return digest
 
     def _holds(self, digest: str) -> bool:
         """Whether a sound copy is stored. Another writer's is verified, as it may be torn."""

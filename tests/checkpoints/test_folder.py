@@ -9,7 +9,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from igym_checkpoints import BlobStore, CheckpointError, Folder, extract, lookup, stat_cache, walk
+from igym_checkpoints import (
+    BlobStore,
+    CheckpointError,
+    Folder,
+    blobs,
+    extract,
+    lookup,
+    stat_cache,
+    walk,
+)
 from igym_checkpoints.scan import Scanner
 from support.folders import describe, mutate, write
 
@@ -152,6 +161,25 @@ def test_a_change_that_keeps_size_and_time_is_seen(folder, root, reads):
     write(root, {"a": "2"})
     os.utime(root / "a", ns=(before.st_atime_ns, before.st_mtime_ns))
     assert folder.snapshot() != tree
+
+
+def test_of_a_log_only_changed_chunks_are_digested_and_a_rewrite_is_seen(
+    folder, store, root, monkeypatch
+):
+    log, digested, digest = root / "log", [], blobs._digest
+    log.write_bytes(os.urandom(4 * MIB + 5))
+    folder.snapshot()
+    monkeypatch.setattr(blobs, "_digest", lambda *both: digested.append(both[1]) or digest(*both))
+    for rewritten in (0, 1):
+        with log.open("r+b") as file:
+            file.seek(2 * MIB + 7)
+            file.write(b"rewritten" * rewritten)
+            file.seek(0, os.SEEK_END)
+            file.write(b"a line\n")
+        digested.clear()
+        tree = folder.snapshot()
+        assert sum(map(len, digested)) // MIB == rewritten
+        assert store.get(lookup(store, tree, "log").digest) == log.read_bytes()
 
 
 def test_a_change_in_the_same_clock_tick_is_seen(folder, root, monkeypatch):
