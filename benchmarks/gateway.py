@@ -136,7 +136,7 @@ class Upstream(BaseHTTPRequestHandler):
             Upstream.cpu = cpu_seconds() - Upstream.cpu
         call = ToolCall(f"call_{self.turn}", "work", {"turn": self.turn})
         reply = Completion(Message("assistant", "", (call,)), Usage(1, 10, 5))
-        answer = WRITERS[self.protocol](network=False).write(reply, {"input": ""})
+        answer = WRITERS[self.protocol](network=False).write(reply, {})
         self.wfile.write(ok(json.dumps({**answer, "model": "scripted"}).encode()))
 
 

@@ -22,6 +22,8 @@ _DECODER = json.JSONDecoder()
 class HistoryEntry(dict[str, Any]):
     """An object in a conversation's list, which later requests share. It must not be changed."""
 
+    __slots__ = ("encoded", "fragment")
+
     def __init__(self, sent: bytes) -> None:
         super().__init__(_parse(sent))
         self.encoded = orjson.dumps(self)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any
 
 import orjson
@@ -99,34 +100,31 @@ class GatewayCall:
     ) -> None:
         body = history.bodies.parse(request.content(), protocol.history[-1])
         read(body, "stream", bool, None)
-        orjson.dumps(
-            {**body, protocol.history[-1]: None}
-        )  # It fails for what is nested too deeply.
-        self.messages = history.messages(protocol, body)
+        orjson.dumps({**body, protocol.history[-1]: None})  # Raises if it is nested too deeply.
+        self.messages, offered = history.read(protocol, body)
         """The conversation, with its system prompt first."""
         self.settings = _checked(protocol.read_settings(body))
         """What the program asked for, under the names that `-M` gives."""
         passes = model.route_in(protocol.name) is not None
-        offered = protocol.tools(body)
         hosted = [] if passes and protocol.network else list(filter(protocol.is_hosted, offered))
         if hosted:
-            body = protocol.without_hosted(body)
-        self.tools = history.tools(protocol, [tool for tool in offered if tool not in hosted])
+            body, offered = protocol.without_hosted(body), [t for t in offered if t not in hosted]
+        self.tools = history.tools(protocol, offered)
         """The tools, as functions."""
-        self._relay = PassThrough(protocol, body, request.headers, settings) if passes else None
-        self.request = Request(self.messages, self.tools, None, self.settings, settings)
-        """The call as the model layer gets it."""
-        if self._relay:
-            self.request = replace(self.request, defaults=self._relay.defaults)
-        elif schema := read(protocol.output_format(body), "schema", dict, None):
-            self.request = replace(self.request, output=ToolSchema("output", "", schema))
         self._removed = [f"the hosted tool {tool['type']}" for tool in hosted]
+        self._relay = PassThrough(protocol, body, request.headers, settings) if passes else None
         if self._relay:
+            defaults, output = self._relay.defaults, None
             self._removed += self._relay.removed
         else:
-            lost = (t for t in offered if t not in hosted and not history.tools(protocol, [t]))
+            schema = read(protocol.output_format(body), "schema", dict, None)
+            defaults, output = self.settings, ToolSchema("output", "", schema) if schema else None
+            lost = (tool for tool in offered if not history.tools(protocol, [tool]))
             self._removed += [f"the tool {tool['type']}, which has no schema" for tool in lost]
-        self._model, self._history, self._protocol, self._body = model, history, protocol, body
+        self.request = Request(self.messages, self.tools, output, defaults, settings)
+        """The call as the model layer gets it."""
+        self._model, self._history, self._protocol = model, history, protocol
+        self._body = {**body, "tools": offered}
 
     async def send(
         self,
@@ -140,7 +138,7 @@ class GatewayCall:
         completion = await self._model.complete(
             self.request,
             seconds_left=seconds_left,
-            taken_ids={message.tool_call_id or "" for message in self.messages},
+            taken_ids=set(map(attrgetter("tool_call_id"), self.messages)),
             on_billed=on_billed,
             on_retry=on_retry,
             on_text=on_text,

@@ -7,12 +7,12 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import compress, count, takewhile
 from operator import ne
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import orjson
 
 from igym.gateway.bodies import BodyParser, HistoryEntry
-from igym.gateway.http import BadRequest, Json
+from igym.gateway.http import BadRequest, Json, objects
 from igym.gateway.protocols.base import ServedProtocol
 from igym.models import Message, ToolSchema
 from igym.models.messages import encode
@@ -21,6 +21,19 @@ T = TypeVar("T")
 
 _GENERATION = 64 * 2**20
 """After so many bytes of new JSON, pieces that no request has held meanwhile are forgotten."""
+
+
+class _Read(NamedTuple):
+    """A request's entries, and what was read from them."""
+
+    entries: list[Json]
+    messages: list[Message]
+    added_tools: list[Json]
+    before: list[tuple[int, int]]
+    """How many messages and tools come before each entry, and before the end."""
+
+
+_NOTHING = _Read([], [], [], [(0, 0)])
 
 
 class HistoryReader:
@@ -37,21 +50,27 @@ class HistoryReader:
         self._older: dict[object, Any] = {}
         self._size = 0
         self._replies: dict[bytes, Message] = {}
-        self._latest: dict[str, tuple[list[Any], list[Message], list[int]]] = {}
-        """By protocol: a request's turns, their messages, and how many come before each turn."""
+        self._latest: dict[str, _Read] = {}
+        """By protocol."""
 
     def remember(self, reply: Message) -> None:
         """Notes a reply that the program was given."""
         if self._replies.setdefault(key := _visible(reply), reply) != reply:
             self._replies[key] = replace(reply, extra={})  # It could be either.
 
-    def messages(self, protocol: ServedProtocol, body: Json) -> list[Message]:
-        """A request's conversation. Its system prompts become one, and later ones the user's."""
-        turns = protocol.turns(body)
-        earlier, messages, before = self._latest.get(protocol.name, ([], [], [0]))
-        same = next(compress(count(), map(ne, earlier, turns)), min(len(earlier), len(turns)))
-        messages, before = messages[: before[same]], before[: same + 1]
-        for turn in turns[same:]:
+    def read(self, protocol: ServedProtocol, body: Json) -> tuple[list[Message], list[Json]]:
+        """A request's messages, and all the tools that it offers.
+
+        Its system prompts become one message, and later ones the user's.
+        """
+        entries, old = protocol.entries(body), self._latest.get(protocol.name, _NOTHING)
+        differences = compress(count(), map(ne, old.entries, entries))
+        same = next(differences, min(len(old.entries), len(entries)))
+        while same and protocol.is_joined(entries[same - 1]):  # Its message may go on now.
+            same -= 1
+        before = old.before[: same + 1]
+        messages, added = old.messages[: before[-1][0]], old.added_tools[: before[-1][1]]
+        for turn in protocol.turns(entries[same:]):
             for message in self._each(protocol.read_turn, [turn]):
                 if message.role == "assistant":
                     message = self._replies.get(message.cached(_visible), message)
@@ -59,12 +78,15 @@ class HistoryReader:
                     # Many chat templates refuse a system message anywhere but first.
                     message = message.cached(_as_users)
                 messages.append(message)
-            before.append(len(messages))
+            for entry in turn if isinstance(turn, list) else [turn]:
+                added += protocol.added_tools(entry)
+                before.append((len(messages), len(added)))
         if not messages:
             raise BadRequest("The request holds no messages.")
-        self._latest[protocol.name] = turns, messages, before
+        self._latest[protocol.name] = _Read(entries, messages, added, before)
         prompts = [each.text for each in takewhile(lambda m: m.role == "system", messages)]
-        return [_system(*prompts), *messages[len(prompts) :]] if prompts else messages[:]
+        messages = [_system(*prompts), *messages[len(prompts) :]] if prompts else messages[:]
+        return messages, objects(body, "tools", []) + added
 
     def tools(self, protocol: ServedProtocol, tools: list[Json]) -> list[ToolSchema]:
         """The functions that stand for these tools, one for each name."""

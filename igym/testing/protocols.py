@@ -24,20 +24,21 @@ class ScriptedProtocol(ServedProtocol):
     def read_request(self, body: Json) -> Request:
         """The request in a body. Its other fields are in `settings`."""
         body = {self.history[-1]: [], **body}
-        turns = self.turns({name: body.get(name) for name in self.history})
+        entries = self.entries({name: body.get(name) for name in self.history})
+        tools = objects(body, "tools", []) + [t for each in entries for t in self.added_tools(each)]
         output = self.output_format(body)
         schema = output.get("schema", {})
         name = output.get("name") or schema.get("title", "output")
         return Request(
-            [message for turn in turns for message in self.read_turn(turn)],
-            [function for tool in self.tools(body) for function in self.read_tool(tool)],
+            [message for turn in self.turns(entries) for message in self.read_turn(turn)],
+            [function for tool in tools for function in self.read_tool(tool)],
             ToolSchema(name, "", schema) if schema else None,
             settings=_others(body, "model", "tools", *self.history),
         )
 
     def write_reply(self, message: Message, usage: tuple[int, int]) -> Json:
         """The body of an unstreamed reply, with these input and output tokens."""
-        answer = self.write(Completion(message, Usage(1, *usage)), {"input": ""})
+        answer = self.write(Completion(message, Usage(1, *usage)), {})
         self._add_provider_fields(answer, message)
         return {**answer, "model": "scripted"}
 
@@ -78,8 +79,8 @@ class _Messages(ScriptedProtocol, ServedMessages):
 
 
 class _Responses(ScriptedProtocol, ServedResponses):
-    def read_turn(self, turn: list[Json]) -> list[Message]:
-        thoughts = [item for item in turn if item.get("type") == "reasoning"]
+    def read_turn(self, turn: Json | list[Json]) -> list[Message]:
+        thoughts = [item for item in as_objects(turn) if item.get("type") == "reasoning"]
         return _with_field(super().read_turn(turn), "reasoning_items", thoughts)
 
     def _add_provider_fields(self, answer: Json, message: Message) -> None:

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import random
 
 import pytest
 
@@ -192,6 +193,24 @@ async def test_replies_that_look_alike_do_not_swap_their_reasoning():
         reply, _ = await answer(gateway, "chat", hello("chat"))
     request = post("chat", continued("chat", hello("chat"), reply))
     assert gateway.read(request).messages[1] == Message("assistant", "OK")
+
+
+def test_a_conversation_reads_the_same_whatever_request_came_before():
+    chance, model = random.Random(3), ScriptedModel([])
+    tool = {"type": "function", "name": "late", "parameters": {}}
+    kinds = [
+        user_turn("Go."),
+        {"role": "assistant", "content": "So."},
+        {"type": "reasoning", "summary": []},
+        {"type": "function_call", "call_id": "a", "name": "f", "arguments": "{}"},
+        {"type": "function_call_output", "call_id": "a", "output": "1"},
+        {"type": "additional_tools", "tools": [tool]},
+    ]
+    gateway, items = Gateway(model), [kinds[0]]
+    for _ in range(300):
+        items = items[: max(1, len(items) - chance.randrange(4))] + chance.choices(kinds, k=2)
+        asked = post("responses", {"input": items})
+        assert gateway.read(asked).request == Gateway(model).read(asked).request
 
 
 def test_messages_in_use_outlast_those_that_are_not(monkeypatch):

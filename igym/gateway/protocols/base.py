@@ -6,6 +6,7 @@ import base64
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import groupby
 from typing import Any, ClassVar
 
 from igym.errors import UsageError
@@ -40,7 +41,7 @@ class ServedProtocol(ABC):
     name: ClassVar[str]
     """The transport that speaks it."""
     history: ClassVar[tuple[str, ...]]
-    """The fields that hold the conversation. The last is the list of its turns."""
+    """The fields that hold the conversation. The last is the list of its entries."""
     cap: ClassVar[str] = "max_tokens"
     """The field that caps the output."""
     passed: ClassVar[frozenset[str]]
@@ -57,12 +58,12 @@ class ServedProtocol(ABC):
         self.network = network
 
     @abstractmethod
-    def turns(self, body: Json) -> list[Any]:
-        """The request's conversation, in the smallest pieces that `read_turn` can take alone."""
+    def entries(self, body: Json) -> list[Json]:
+        """The objects that a request's conversation consists of, its system prompt first."""
 
     @abstractmethod
-    def read_turn(self, turn: Any) -> list[Message]:
-        """The messages in one piece of a conversation."""
+    def read_turn(self, turn: Any, /) -> list[Message]:
+        """The messages in an entry, or in a list of those that `turns` has joined."""
 
     @abstractmethod
     def is_hosted(self, tool: Json) -> bool:
@@ -86,7 +87,7 @@ class ServedProtocol(ABC):
 
     @abstractmethod
     def write(self, completion: Completion, body: Json) -> Json:
-        """The whole answer to a request, less the model's name."""
+        """The whole answer to a request whose `tools` are all that it offers, less the model."""
 
     @abstractmethod
     def events(self, answer: Json, body: Json) -> Iterable[bytes]:
@@ -96,9 +97,19 @@ class ServedProtocol(ABC):
         """The deltas in which a text is streamed. An answer is whole already, so there is one."""
         return [text]
 
-    def tools(self, body: Json) -> list[Json]:
-        """The tools that a request offers."""
-        return objects(body, "tools", [])
+    def is_joined(self, entry: Json) -> bool:
+        """Whether the entry is only a part of a message, which its like beside it complete."""
+        return False
+
+    def turns(self, entries: Iterable[Json]) -> Iterator[Json | list[Json]]:
+        """The entries, in the smallest pieces that `read_turn` can take alone."""
+        for is_joined, group in groupby(entries, self.is_joined):
+            run = list(group)
+            yield from [run] if is_joined else run
+
+    def added_tools(self, entry: Json) -> list[Json]:
+        """The tools that an entry defines in the middle of a conversation."""
+        return []
 
     def without_hosted(self, body: Json) -> Json:
         """The request without the tools that the provider would run."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import secrets
 import time
 from collections.abc import Iterator
-from typing import Any
 
 from igym.gateway.http import BadRequest, Json, objects, read
 from igym.gateway.protocols.base import ServedProtocol, arguments_of, read_function, read_role
@@ -38,7 +37,7 @@ class ServedChatCompletions(ServedProtocol):
     online = frozenset({"web_search_options"})
     withheld = ("cache_control",)
 
-    def turns(self, body: Json) -> list[Any]:
+    def entries(self, body: Json) -> list[Json]:
         if read(body, "n", int, 1) != 1:
             raise BadRequest("`n` must be 1: each reply is a counted call. Make several requests.")
         read(body, "stream_options", dict, None)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Iterator
-from typing import Any
 
 from igym.gateway.http import Json, objects, read
 from igym.gateway.protocols.base import (
@@ -43,7 +42,7 @@ class ServedMessages(ServedProtocol):
     passed_headers = ("anthropic-beta", "anthropic-version")
     effort_field = "output_config"
 
-    def turns(self, body: Json) -> list[Any]:
+    def entries(self, body: Json) -> list[Json]:
         system = body.get("system")
         if isinstance(system, list):
             blocks = objects(body, "system")
@@ -70,9 +69,8 @@ class ServedMessages(ServedProtocol):
             return results
         return [*results, self.message(role, parts, tool_calls=tuple(calls))]
 
-    def tools(self, body: Json) -> list[Json]:
-        blocks = (b for turn in filter(_may_add_tools, body["messages"]) for b in turn["content"])
-        return [*super().tools(body), *filter(None, map(_added_tool, blocks))]
+    def added_tools(self, entry: Json) -> list[Json]:
+        return [*filter(None, map(_added_tool, entry["content"]))] if _may_add_tools(entry) else []
 
     def without_hosted(self, body: Json) -> Json:
         def kept(turn: Json) -> Json:

@@ -12,8 +12,6 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import groupby
-from typing import Any
 
 from igym.gateway.http import BadRequest, Json, objects, read
 from igym.gateway.protocols.base import (
@@ -70,21 +68,20 @@ class ServedResponses(ServedProtocol):
         "x-openai-internal-codex-responses-lite",
     )
 
-    def turns(self, body: Json) -> list[Any]:
+    def entries(self, body: Json) -> list[Json]:
         for name in filter(body.get, _STORED):
             raise BadRequest(f"`{name}` is not served. Send the whole conversation as `input`.")
-        turns: list[list[Json]] = []
-        if instructions := read(body, "instructions", str, None):
-            turns.append([{"role": "system", "content": instructions}])
-        for is_reply, group in groupby(_items(body), _is_of_a_reply):
-            items = list(group)
-            turns += [items] if is_reply else ([item] for item in items)
-        return turns
+        system = read(body, "instructions", str, None)
+        first: list[Json] = [{"role": "system", "content": system}] if system else []
+        return first + _items(body)
 
-    def read_turn(self, turn: list[Json]) -> list[Message]:
-        if _is_of_a_reply(item := turn[0]):
-            texts = (self.message("assistant", i.get("content")).text for i in turn if "role" in i)
-            return [Message("assistant", "\n\n".join(texts), _read_calls(turn))]
+    def is_joined(self, entry: Json) -> bool:
+        return entry.get("role") == "assistant" or entry.get("type") in _OF_A_REPLY
+
+    def read_turn(self, item: Json | list[Json]) -> list[Message]:
+        if isinstance(item, list):
+            texts = (self.message("assistant", i.get("content")).text for i in item if "role" in i)
+            return [Message("assistant", "\n\n".join(texts), _read_calls(item))]
         if (kind := read(item, "type", str, "message")) == "message":
             return [self.message(read_role(item), item.get("content"))]
         if kind == "agent_message":
@@ -101,9 +98,8 @@ class ServedResponses(ServedProtocol):
             return []
         return [self.message("tool", output, tool_call_id=read(item, "call_id", str))]
 
-    def tools(self, body: Json) -> list[Json]:
-        later = (item for item in _items(body) if item.get("type") in _WITH_TOOLS)
-        return [tool for source in (body, *later) for tool in objects(source, "tools", [])]
+    def added_tools(self, entry: Json) -> list[Json]:
+        return objects(entry, "tools", []) if entry.get("type") in _WITH_TOOLS else []
 
     def without_hosted(self, body: Json) -> Json:
         without = super().without_hosted
@@ -153,7 +149,7 @@ class ServedResponses(ServedProtocol):
 
     def write(self, completion: Completion, body: Json) -> Json:
         reply, usage = completion.message, completion.usage
-        offered = {name: (space, tool) for name, space, tool in _functions(self.tools(body))}
+        offered = {name: (space, tool) for name, space, tool in _functions(body.get("tools", ()))}
         output = [_write_call(c, *offered.get(c.name, (None, {}))) for c in reply.tool_calls]
         if reply.text or not output:
             text = {"type": "output_text", "text": reply.text, "annotations": []}
@@ -213,10 +209,6 @@ class ServedResponses(ServedProtocol):
 def _items(body: Json) -> list[Json]:
     text = body.get("input")
     return [{"role": "user", "content": text}] if isinstance(text, str) else objects(body, "input")
-
-
-def _is_of_a_reply(item: Json) -> bool:
-    return item.get("role") == "assistant" or item.get("type") in _OF_A_REPLY
 
 
 def _functions(
