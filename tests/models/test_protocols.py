@@ -168,6 +168,19 @@ async def test_errors_get_the_same_classes(claude, monkeypatch, capfd, reply, ra
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.parametrize(
+    ("variable", "own", "header"),
+    [("ANTHROPIC_AUTH_TOKEN", False, "authorization"), ("SECOND_API_KEY", True, "x-api-key")],
+)
+async def test_only_anthropics_token_goes_as_a_bearers(serve, monkeypatch, variable, own, header):
+    monkeypatch.setenv(variable, "key-0123456789")
+    server, _ = serve(["ok"])
+    model = Model("anthropic/m", base_url=server.url, key_variable=variable if own else None)
+    await model.complete(ask())
+    await model.aclose()
+    assert [name for name, value in server.headers[0].items() if "0123456789" in value] == [header]
+
+
 async def test_a_server_that_is_down(serve, way, monkeypatch):
     monkeypatch.setattr("igym.models.retries._FIRST_CONTACT", 0)
     with socket.socket() as closed:

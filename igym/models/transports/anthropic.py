@@ -120,7 +120,7 @@ class AnthropicTransport(DirectTransport):
         return replace(reply, message=replace(reply.message, extra=extra))
 
     def _headers(self, key: str | None) -> dict[str, str]:
-        is_token = not os.environ.get("ANTHROPIC_API_KEY", "").strip()
+        is_token = key == os.environ.get("ANTHROPIC_AUTH_TOKEN", "").strip()
         login = {"x-api-key": key} if key and not is_token else super()._headers(key)
         return {"anthropic-version": "2023-06-01", **login}
 
