@@ -14,7 +14,7 @@ from igym_adapters.codeact.notices import BudgetNotices, SubmissionNotices
 from igym_adapters.codeact.recall import recall
 from igym_adapters.codeact.stuck import StuckDetector
 from igym_adapters.common import Caps, Prompts, Recorder, brief, carries_on
-from igym_adapters.common.settings import File, Positive, readable_by
+from igym_adapters.common.settings import Count, File, Positive, readable_by
 from igym_tools import Jobs, edit_file, python, read_file, shell, validate, write_file
 from igym_tools.mcp import connect, storable
 
@@ -32,7 +32,7 @@ async def codeact(
     format: Literal["tools", "tags"] = "tools",
     condense_above: Annotated[int, Field(ge=10)] | None = 80,
     detect_stuck: bool = True,
-    nudges: Annotated[int, Field(ge=0)] = 3,
+    nudges: Count = 3,
     mcp: list[Annotated[str, AfterValidator(storable)]] | None = None,
     prompts: OwnPrompts = None,
 ) -> str:

@@ -42,7 +42,7 @@ class ToolCallFormat:
 
 
 class TagFormat:
-    """One action a reply. Its result comes back as a user message."""
+    """Actions as tags in the text, one for each reply. Results come back as user messages."""
 
     def __init__(self, ctx: igym.Context, tools: Tools, texts: Prompts, instructions: str) -> None:
         self._ctx = ctx

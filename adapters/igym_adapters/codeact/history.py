@@ -34,14 +34,14 @@ class AgentTurn:
         return sum(message.size for message in self.messages)
 
     def with_notices(self, *notices: str) -> Self:
-        """They follow the last result, so that a request still ends in the results."""
+        """The turn with notices after its last result, so that a request still ends in results."""
         *results, last = self.clipped(_LONGEST_RESULT).results
         if any(notices):
             last = replace(last, text="\n\n".join(filter(None, [last.text, *notices])))
         return replace(self, results=[*results, last])
 
     def with_fewer_images(self, notice: str) -> Self:
-        """The first half of each result's images."""
+        """The turn with only the first half of each result's images."""
         results = [
             result.with_parts([result.text, *result.images[: len(result.images) // 2], notice])
             if result.images
@@ -59,7 +59,7 @@ class AgentTurn:
 
 
 class History:
-    """The opening, the first turn, a summary of the middle, and the latest turns."""
+    """The messages to send: the opening, the first turn, a summary, and the latest turns."""
 
     def __init__(
         self, ctx: igym.Context, texts: Prompts, opening: list[igym.Message], most: int | None
@@ -78,7 +78,7 @@ class History:
         self.messages += turn.messages
 
     async def condense_if_long(self) -> None:
-        """Above the most messages, come down to half of them."""
+        """If there are more messages than allowed, summarise older turns until half remain."""
         if self._most is None or len(self.messages) <= self._most:
             return
         first = self._turns[:1] if self._summary is None else []
@@ -91,7 +91,7 @@ class History:
             await self._forget(later[:-kept], later[-kept:])
 
     async def make_room(self, overflow: ContextOverflow) -> None:
-        """Give up about half of what can still be given up, the latest turn last."""
+        """Shorten the history by about half after an overflow. The latest turn is cut last."""
         turns = self._first + self._turns
         if not turns and not self._summary:
             raise task_too_long(overflow) from None
@@ -116,7 +116,7 @@ class History:
         self._rebuild(kept)
 
     async def _summarise(self, turns: list[AgentTurn]) -> str:
-        """Empty if the model cannot: the work goes on without."""
+        """The model's summary of these turns, or an empty one if it refuses."""
         entries = [
             self._texts.render(
                 "transcript_turn",

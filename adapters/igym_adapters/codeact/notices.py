@@ -37,7 +37,10 @@ class BudgetNotices:
 
 
 class SubmissionNotices:
-    """A submission's plan and code are all that was said and run since the last valid one."""
+    """Records each new submission, and tells the model its verdict.
+
+    Its plan and code are all that was said and run since the last valid one.
+    """
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder

@@ -10,7 +10,7 @@ from igym_adapters.codeact.history import AgentTurn
 def recall(
     conversations: Sequence[igym.Conversation], protocol: ToolCallFormat | TagFormat, lost: str
 ) -> tuple[str, list[AgentTurn], int]:
-    """Its statement of the task, its turns, and their number with those that were condensed.
+    """The latest conversation's task and turns, and the count of all turns, condensed or not.
 
     `lost` stands in for the result of a call that never ended.
     """

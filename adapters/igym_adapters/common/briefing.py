@@ -35,7 +35,7 @@ class Briefing:
 
 
 async def brief(ctx: igym.Context, prompts: Prompts, *, interactive: bool = True) -> Briefing:
-    """Look around the sandbox, with no model call.
+    """The briefing for the task, from a look at the sandbox. It takes no model call.
 
     A model that is not `interactive` only writes code, so it is told nothing about commands.
     """

@@ -34,14 +34,15 @@ class Left:
         return vars(self.budget) | {"steps": self.steps, "seconds": self.seconds}
 
     def describe(self, prompts: Prompts) -> str:
-        """A sentence for a prompt."""
+        """What is left, as a sentence for a prompt."""
         return prompts.render("budget", **self.amounts)
 
 
 class Caps:
-    """`steps`, the user's setting, always applies. The defaults do when nothing else limits a run.
+    """A scaffold's own caps on its steps and time.
 
-    So a 12-hour budget is 12 hours for every scaffold, also when it is given on resume.
+    `steps`, the user's setting, always applies. The defaults apply only when nothing else limits
+    the run, so a 12-hour budget is 12 hours for every scaffold, also when it is given on resume.
     """
 
     def __init__(

@@ -48,7 +48,7 @@ class Recorder:
 
     @property
     def instructions(self) -> str:
-        """How to rate a submission. It is empty where the task shows scores."""
+        """The words that ask the model to estimate its score; none where the task shows scores."""
         task = self._ctx.task
         if task.shows_score:
             return ""

@@ -91,7 +91,7 @@ def plan_and_code(
 
 
 def _in(languages: Collection[str] | None, blocks: Sequence[Block]) -> list[Block]:
-    """Unlabelled fences count only if there is no other: beside code, they quote its output."""
+    """The blocks in these languages, or else the unlabelled ones, which often quote output."""
     wanted = [each for each in blocks if languages is None or each.language in languages]
     return [each for each in wanted if each.language] or [b for b in blocks if not b.language]
 

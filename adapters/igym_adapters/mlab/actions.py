@@ -34,7 +34,7 @@ class Actions:
         self._backups: defaultdict[str, list[str]] = defaultdict(list)
         self._timeout = 0.0
         self.changed_files = False
-        """Whether the last action may have."""
+        """Whether the last action may have changed a file."""
         self.code = ""
         """What the last action ran."""
         self._table: dict[str, Callable[..., Awaitable[str]]] = {
@@ -59,14 +59,14 @@ class Actions:
         }
 
     def find(self, name: str) -> str | None:
-        """An action's own spelling."""
+        """The action of this name in any letter case, as the table spells it."""
         return next((known for known in self._table if known.lower() == name.lower()), None)
 
     def keys(self, name: str) -> list[str]:
         return list(inspect.signature(self._table[name]).parameters)
 
     async def run(self, name: str, arguments: dict[str, str], timeout: float) -> str:
-        """A failure is an observation too."""
+        """Take an action and return its observation, which may describe a failure."""
         self._timeout, self.changed_files, self.code = timeout, False, ""
         try:
             return await self._table[name](**arguments)

@@ -180,7 +180,7 @@ class Researcher:
         return None
 
     async def _ask(self, shown: list[str], **values: object) -> igym.Message:
-        """Drops from `shown` what does not fit the context window, oldest first."""
+        """Ask for a step's reply, dropping from `shown` the oldest steps that do not fit."""
         while True:
             request = igym.user(self._texts.render("step", steps=shown, **values))
             try:

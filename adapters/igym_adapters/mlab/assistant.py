@@ -71,7 +71,7 @@ class Assistant:
         return clip("\n\n".join(self.log), _LONGEST_LOG)
 
     async def _ask(self, prompt: str, /, **values: object) -> str:
-        """Empty if the request is refused: the research goes on without."""
+        """The model's answer to a prompt, or an empty one if it refuses."""
         request = self._texts.render(prompt, **values)
         try:
             reply = await self._ctx.llm(request, temperature=TEMPERATURE, model=self._model)

@@ -35,11 +35,11 @@ class LabelledReply(NamedTuple):
 
 
 class MissingLabel(ValueError):
-    """Its argument is the first label that is missing or out of order."""
+    """A reply lacks a label, or has it out of order. The argument is that label."""
 
 
 def parse_reply(text: str) -> LabelledReply:
-    """Labels may be in bold or headings. Whatever follows the action's input is dropped."""
+    """A reply's six parts, under labels that may be bold or headings. Any rest is dropped."""
     marks: list[re.Match[str]] = []
     for label in LABELS:
         start = marks[-1].end() if marks else 0
@@ -84,7 +84,7 @@ def _object(text: str) -> tuple[dict[str, object], int]:
 
 
 def _by_keys(text: str, keys: Sequence[str]) -> dict[str, str] | None:
-    """For an object that is not JSON, most often because a value has bare quotation marks."""
+    """The values in an object that is not JSON, most often for its bare quotation marks."""
     marks: list[re.Match[str]] = []
     for key in keys:
         start = marks[-1].end() if marks else 0

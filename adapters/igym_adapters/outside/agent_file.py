@@ -44,7 +44,7 @@ class AgentFile:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        """Raises `UsageError` for whatever is wrong with the file."""
+        """Read and check a file. Raises `UsageError` for whatever is wrong with it."""
         try:
             given = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         except OSError as error:

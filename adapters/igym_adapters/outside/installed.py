@@ -43,7 +43,7 @@ class Installed:
 
     @property
     def software(self) -> list[Path]:
-        """Its code and its interpreter's. Never a folder in which it keeps logins or settings."""
+        """The paths of its code and its interpreter's, but none with its logins or settings."""
         packages = [folder for folder in self.path.parents if folder.name == "node_modules"]
         paths = [packages[-1] if packages else self.path]
         if interpreter := self.path if _is_python(self.path) else self.interpreter:
@@ -92,7 +92,7 @@ def _is_python(path: Path) -> bool:
 
 
 def _interpreter_files(interpreter: Path) -> Iterator[Path]:
-    """Those of its prefix, which may be a virtual environment, and of the one that it links to."""
+    """An interpreter's program and libraries and, for a virtual environment, its base's too."""
     for program in (interpreter, interpreter.resolve()):
         if (prefix := program.parent.resolve().parent) not in _SYSTEM:
             yield from (program, prefix / "lib", prefix / "lib64", prefix / "pyvenv.cfg")

@@ -34,7 +34,7 @@ def plan(problem: GridProblem) -> dict[str, int]:
     weights = Counter(bounds.keys())
 
     def breach(slot: Hashable, more: float = 0) -> int:
-        """In whole tolerances, so that ties do not depend on rounding."""
+        """How far a bound is broken, in whole tolerances so that rounding decides no tie."""
         least, most = bounds[slot]
         return round(max(0, least - used[slot] - more, used[slot] + more - most) / TOLERANCE)
 

@@ -125,7 +125,8 @@ def _over(weight: float, limit: float) -> str:
 
 
 def _check_support(name: str, stacks: Sequence[Stack], found: Violations) -> None:
-    """A corner is contact. Stacks do not overlap, so the backs at one X are disjoint in Y."""
+    """The rule that a stack touches one in front of it, if only at a corner."""
+    # Stacks do not overlap, so the backs at one X are disjoint in Y.
     backs = defaultdict(list)
     for floor in sorted((stack.floor for stack in stacks), key=lambda floor: floor.y0):
         backs[floor.x1].append((floor.y0, floor.y1))

@@ -72,7 +72,7 @@ def _rows(path: Path, names: Sequence[str], limit: int) -> Iterator[tuple[list[s
 
 
 def read_loads(problem: LoadingProblem, folder: Path, max_bytes: int) -> Loads:
-    """Raises `Infeasible` unless rule 1 holds."""
+    """The loads in a submission's two files. Raises `Infeasible` unless rule 1 holds."""
     found = Violations()
     stacks: dict[tuple[str, str], Stack] = {}
     for (name, stack_id), space in _rows(folder / STACKS, ["Id truck", "Id stack"], max_bytes):

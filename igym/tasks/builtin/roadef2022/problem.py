@@ -72,7 +72,7 @@ class Truck:
     routes: dict[TruckRoute, Terms] = field(default_factory=dict)
 
     def axle_loads(self, weight: float, moment: float) -> tuple[float, float]:
-        """On the middle and rear axle, for a load with this sum of weight times X."""
+        """The loads on the middle and rear axle. `moment` is the sum of weight times X."""
         c = self.axles
         hitch = (weight * (c["EJeh"] + c["EJhr"]) - moment + c["EM"] * c["EJcr"]) / c["EJhr"]
         return (c["CM"] * c["CJfc"] + hitch * c["CJfh"]) / c["CJfm"], weight + c["EM"] - hitch
