@@ -22,8 +22,9 @@ import threading
 import time
 from pathlib import Path
 
+from igym.models.prices import estimate_tokens
 from igym.testing import ScriptedServer, call
-from igym.testing.script import as_message, estimated_counts
+from igym.testing.script import as_message
 
 CALLS = """\
 To call tools, end your reply with a line `@call NAME` for each call. After it, give each argument
@@ -50,7 +51,7 @@ class Relay:
             time.sleep(0.2)
         reply = read_reply(file.read_text(encoding="utf-8-sig"))
         with self.lock:
-            self.tokens[number] = estimated_counts(request, as_message(reply, request))
+            self.tokens[number] = estimate_tokens(request, as_message(reply, request))[:2]
             read, written = map(sum, zip(*self.tokens.values(), strict=True))
             usage = f"{len(self.tokens)} calls, about {read} tokens in and {written} out\n"
             (self.folder / "usage.txt").write_text(usage)

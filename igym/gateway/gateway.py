@@ -19,7 +19,7 @@ from igym.gateway.protocols.responses import ServedResponses
 from igym.gateway.relay import PassThrough
 from igym.models import Completion, Message, Model, Request, ToolSchema
 from igym.models.model import OnBilled
-from igym.models.prices import estimate_usage
+from igym.models.prices import estimate_tokens
 from igym.models.retries import OnRetry
 from igym.models.settings import wrong_type
 
@@ -77,7 +77,7 @@ class Gateway:
             call = GatewayCall(self._model, self._settings, self._history, protocol, request)
             if endpoint not in _COUNTS:
                 return call
-            count = estimate_usage(call.request, Message("assistant")).input_tokens
+            count = estimate_tokens(call.request).input
             return GatewayResponse.of({"object": "response.input_tokens", "input_tokens": count})
         if endpoint.partition("/")[0] == "models" and request.method == "GET":
             return GatewayResponse.of(_listing(self._model.name, whole=endpoint == "models"))

@@ -16,9 +16,9 @@ from typing import Any
 from igym.errors import ContextOverflow, ModelSetupError, UsageError
 from igym.models.failures import Fault, TransportFailure
 from igym.models.fitting import Guesses, fit
-from igym.models.messages import BYTES_PER_TOKEN, Message, encode
+from igym.models.messages import BYTES_PER_TOKEN, encode
 from igym.models.price_list import price_of
-from igym.models.prices import Price, TokenCounts, estimate_usage
+from igym.models.prices import Price, TokenCounts, estimate_tokens
 from igym.models.providers.profiles import Dialect, Profile
 from igym.models.providers.routes import ModelRoute, resolve
 from igym.models.refusals import adapt, confirm, rejection
@@ -116,7 +116,7 @@ class Model:
 
     def check(self, settings: Mapping[str, Any], *, needs_price: bool = False) -> None:
         """Raises for whatever is wrong and can be told without a request."""
-        route = self.retrier.route
+        route = self.retrier.route  # Making the retrier checks its environment variables.
         check_settings(settings)
         check_heeded(route, settings)
         route.check_key()
@@ -145,9 +145,7 @@ class Model:
 
     def estimate(self, request: Request, output_tokens: int = 0, *, priced: bool = True) -> Usage:
         """The usage of a call that has no counts, by the length of its request, and its cost."""
-        tokens = TokenCounts(
-            estimate_usage(request, Message("assistant")).input_tokens, output_tokens
-        )
+        tokens = estimate_tokens(request)._replace(output=output_tokens)
         usage = self.usage_of(tokens, request.settings) if priced else tokens.priced(None)
         return replace(usage, estimated=True)
 
@@ -205,13 +203,12 @@ class Model:
         stop = {**request.defaults, **request.settings}.get("stop") or ()
         stops = [stop] if isinstance(stop, str) else stop
         message = repair(reply.message, stops, set() if taken_ids is None else taken_ids)
-        if reply.tokens is None:
+        tokens = reply.tokens or estimate_tokens(request, message)
+        if tokens.cost is None:
             await self.load_price(request.settings)
-            usage = self.estimate(request, estimate_usage(request, message).output_tokens)
-            return Completion(message, usage, sent.adjustments)
-        if reply.tokens.cost is None:
-            await self.load_price(request.settings)
-        return Completion(message, self.usage_of(reply.tokens, request.settings), sent.adjustments)
+        usage = self.usage_of(tokens, request.settings)
+        usage = usage if reply.tokens else replace(usage, estimated=True)
+        return Completion(message, usage, sent.adjustments)
 
     async def embed(
         self, texts: Sequence[str], *, on_billed: OnBilled | None = None

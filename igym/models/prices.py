@@ -16,7 +16,6 @@ from igym.models.request import Request, Usage
 PRICE_SETTINGS = ("input_price", "output_price", "cached_price", "cache_write_price")
 """Settings in which users state prices. They are never sent."""
 
-
 _MILLION = 1_000_000
 _HOUR_LONG_WRITE = 2
 """What Anthropic charges for a cache entry that lasts an hour, in multiples of plain input."""
@@ -91,11 +90,11 @@ class TokenCounts(NamedTuple):
         return Usage(1, self.input, self.output, self.cached, cost, False, self.reasoning)
 
 
-def estimate_usage(request: Request, reply: Message) -> Usage:
-    """A call's usage by its length, so that token limits bind where there are no counts."""
+def estimate_tokens(request: Request, reply: Message | None = None) -> TokenCounts:
+    """A call's counts by its length, so that token limits bind where the provider gives none."""
     sent = sum(map(attrgetter("size"), request.messages))
     sent += sum(len(tool.encoded) for tool in request.tools)
-    return Usage(1, sent // BYTES_PER_TOKEN, len(reply.encoded) // BYTES_PER_TOKEN, 0, None, True)
+    return TokenCounts(sent // BYTES_PER_TOKEN, reply.size // BYTES_PER_TOKEN if reply else 0)
 
 
 def stated_price(settings: Mapping[str, Any]) -> Price | None:

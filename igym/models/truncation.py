@@ -31,6 +31,7 @@ class TruncationCheck:
     async def was_cut(
         self, sent: WireRequest, counted: int, count: Callable[[WireRequest], Awaitable[int | None]]
     ) -> bool:
+        """Whether a prompt that came to `counted` tokens was cut. `count` asks about another."""
         messages = sent.messages
         words = [message.cached(_words) for message in messages]
         least = sum(words)

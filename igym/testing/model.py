@@ -11,10 +11,10 @@ import orjson
 from igym.errors import UsageError
 from igym.models import Message, Model, Price, Request, TransportFailure
 from igym.models.messages import encode
-from igym.models.prices import TokenCounts, stated_price
+from igym.models.prices import TokenCounts, estimate_tokens, stated_price
 from igym.models.replies import read_call
 from igym.models.transports.base import Embeddings, WireCompletion, WireRequest
-from igym.testing.script import HttpReply, Script, ScriptPlayer, as_message, estimated_counts
+from igym.testing.script import HttpReply, Script, ScriptPlayer, as_message
 
 
 class ScriptedModel(Model):
@@ -53,8 +53,8 @@ class _ScriptedTransport:
         if isinstance(reply, HttpReply):
             return _read_response(reply)
         message = as_message(reply, source)
-        counts = self._usage or estimated_counts(source, message)
-        return WireCompletion(_as_received(message), TokenCounts(*counts))
+        tokens = TokenCounts(*self._usage) if self._usage else estimate_tokens(source, message)
+        return WireCompletion(_as_received(message), tokens)
 
     async def embed(self, texts: Sequence[str]) -> Embeddings:
         raise UsageError("A scripted model makes no embeddings.")

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from igym.errors import ModelSetupError, UsageError
 from igym.models import Message, Request, ToolCall
 from igym.models.messages import encode
-from igym.models.prices import estimate_usage
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -93,12 +92,6 @@ def as_message(reply: Reply, request: Request) -> Message:
         for number, call in enumerate(reply.tool_calls)
     )
     return replace(reply, tool_calls=tuple(calls))
-
-
-def estimated_counts(request: Request, reply: Message) -> tuple[int, int]:
-    """The input and output tokens of a scripted call, by its length."""
-    estimate = estimate_usage(request, reply)
-    return estimate.input_tokens, estimate.output_tokens
 
 
 def _pick(replies: Sequence[Reply], index: int) -> Reply:

@@ -14,7 +14,8 @@ from typing import Any, Self
 import orjson
 
 from igym.models import Request
-from igym.testing.script import HttpReply, Reply, Script, ScriptPlayer, as_message, estimated_counts
+from igym.models.prices import estimate_tokens
+from igym.testing.script import HttpReply, Reply, Script, ScriptPlayer, as_message
 
 
 class ScriptedServer:
@@ -66,7 +67,7 @@ class ScriptedServer:
         if isinstance(reply := self.play(request), HttpReply):
             return reply
         message = as_message(reply, request)
-        whole = protocol.write_reply(message, self.usage or estimated_counts(request, message))
+        whole = protocol.write_reply(message, self.usage or estimate_tokens(request, message)[:2])
         if not body.get("stream"):
             return HttpReply(200, whole)
         return HttpReply(

@@ -41,7 +41,7 @@ class WireRequest:
 
 @dataclass(frozen=True)
 class WireCompletion:
-    """A reply as the provider gave it. `Model` then sees to stops, reasoning tags and call ids."""
+    """A reply as the provider gave it. `Model` repairs it afterwards."""
 
     message: Message
     tokens: TokenCounts | None
