@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from igym.runtime.tools.definition import Session, Tool, tool
     from igym.runtime.tools.files import Files
     from igym.runtime.tools.program import OutsideProgram
-    from igym.runtime.workspace.submissions import Submission
+    from igym.runtime.workspace.feedback import Submission
     from igym.sandbox import Outcome, SandboxConfig
     from igym.tasks import Infeasible, Task, TaskView, data_task, load_task, program_task
 else:
@@ -63,7 +63,7 @@ else:
         "runtime.tools.definition": "Session Tool tool",
         "runtime.tools.files": "Files",
         "runtime.tools.program": "OutsideProgram",
-        "runtime.workspace.submissions": "Submission",
+        "runtime.workspace.feedback": "Submission",
         "sandbox": "Outcome SandboxConfig",
         "tasks": "Infeasible Task TaskView data_task load_task program_task",
     }

@@ -25,8 +25,8 @@ from igym.runtime.tools.definition import Tool, by_name, check_tool
 from igym.runtime.tools.dispatch import dispatch, run_subagent
 from igym.runtime.tools.execution import ToolCalls
 from igym.runtime.tools.files import Files
+from igym.runtime.workspace.feedback import Submission
 from igym.runtime.workspace.steps import WorkspaceSteps
-from igym.runtime.workspace.submissions import Submission
 from igym.runtime.workspace.workspaces import Scope
 from igym.sandbox import Outcome
 from igym.tasks import TaskView
@@ -213,12 +213,10 @@ class Context:
 
     async def attempts(self) -> list[PastAttempt]:
         """All the run's attempts so far, with nothing that the task hides."""
-        attempts, submissions = self._parts.ledger.attempts, self._parts.workspaces.submissions
+        attempts, scoring = self._parts.ledger.attempts, self._parts.workspaces.submissions.scoring
 
         def verdicts() -> list[dict[str, Any]]:
-            return [
-                vars(submissions.heard(each.verdict, each.id, each.metric)) for each in attempts
-            ]
+            return [vars(scoring.heard(each.verdict, each.id, each.metric)) for each in attempts]
 
         return await self._parts.past.attempts(await self._steps.note("attempts", verdicts))
 

@@ -19,7 +19,7 @@ from igym.images import Image, images_in
 from igym.models import Message
 from igym.runtime.journal.records import StepEnded
 from igym.runtime.journal.values import unpack
-from igym.runtime.workspace.submissions import Submission
+from igym.runtime.workspace.feedback import Submission
 from igym.sandbox import Outcome
 
 if TYPE_CHECKING:

@@ -42,6 +42,8 @@ from igym.runtime.replay.step import Diverged, JournalEnded
 from igym.runtime.tools.execution import ToolCalls
 from igym.runtime.tools.program_calls import Programs
 from igym.runtime.tools.resources import RunSlots
+from igym.runtime.workspace.answer_folder import keep_answer
+from igym.runtime.workspace.scoring import Scoring
 from igym.runtime.workspace.steps import WorkspaceSteps
 from igym.runtime.workspace.submissions import Submissions
 from igym.runtime.workspace.workspaces import Scope, Workspaces
@@ -113,9 +115,16 @@ class Driver:
         self._workspaces: Workspaces = workspaces
         self._slots = RunSlots()
         self._pool = SandboxPool()
-        self._submissions = Submissions(
-            folder, ledger, task, workspaces, writer.write, lambda: self._slots.cores, self._pool
+        scoring = Scoring(
+            folder,
+            ledger,
+            task,
+            workspaces.store,
+            writer.write,
+            lambda: self._slots.cores,
+            self._pool,
         )
+        self._submissions = Submissions(ledger, workspaces, scoring, writer.write)
         models = ModelCalls(steps, writer, admission, setup.model, records)
         workspace_steps = WorkspaceSteps(steps, ledger, workspaces, self._submissions)
         programs = Programs(
@@ -282,7 +291,9 @@ class Driver:
             if end["status"] in ("finished", "limit") and error is None:
                 await self._score()
             if self._ledger.config.task_view:
-                await asyncio.to_thread(self._submissions.keep_answer)
+                await asyncio.to_thread(
+                    keep_answer, self._folder, self._ledger, self._workspaces.store
+                )
         except (IGymError, CheckpointError, OSError) as failure:
             if error is None:
                 error = failure
@@ -297,8 +308,8 @@ class Driver:
         if MAIN in self._ledger.trees:
             await self._workspaces.open(Scope())
             self._workspaces.check(MAIN)
-        await self._submissions.rescore()
-        await self._submissions.remeasure()
+        await self._submissions.scoring.rescore()
+        await self._submissions.scoring.remeasure()
 
     def _compare(
         self, reason: BaseException, end: EndFields, error: BaseException | None

@@ -17,8 +17,10 @@ from igym.runtime.journal.relocation import current_config
 from igym.runtime.journal.results import RunResult, read_result, write_summary
 from igym.runtime.layout import MAIN, RunFolder, storage_errors
 from igym.runtime.lifecycle.preflight import task_of
+from igym.runtime.workspace.answer_folder import keep_answer
 from igym.runtime.workspace.disk_budget import measure_folders, remove_folders
 from igym.runtime.workspace.retention import Retention
+from igym.runtime.workspace.scoring import Scoring
 from igym.runtime.workspace.submissions import Submissions
 from igym.runtime.workspace.workspaces import Workspaces
 from igym.tasks import Task, load_task
@@ -46,12 +48,10 @@ async def stop(folder: str | os.PathLike[str], *, timeout: float = 60) -> RunRes
                 with suppress(IGymError):  # a run can be stopped without its task
                     task = await asyncio.to_thread(load_task, spec)
             await end_survivors(place, journal, ledger, task)
-            if task and not ledger.end:
-                write = partial(_write, journal, ledger)
-                workspaces = Workspaces(place, ledger, None)
-                submissions = Submissions(place, ledger, task, workspaces, write, cores=tuple)
-                await asyncio.to_thread(submissions.keep_answer)
-                write({"type": "note", "answer_kept": True})
+            if ledger.config.task_view and not ledger.end:
+                store = checkpoints.BlobStore(place.blobs)
+                await asyncio.to_thread(keep_answer, place, ledger, store)
+                _write(journal, ledger, {"type": "note", "answer_kept": True})
                 await journal.flush()
     return read_result(place.path)
 
@@ -63,7 +63,8 @@ async def end_survivors(
     workspaces, write = Workspaces(place, ledger, None), partial(_write, journal, ledger)
     try:
         if task and place.sandbox.exists():
-            await Submissions(place, ledger, task, workspaces, write, cores=tuple).stopping()
+            scoring = Scoring(place, ledger, task, workspaces.store, write)
+            await Submissions(ledger, workspaces, scoring, write).stopping()
             await journal.flush()
     finally:
         await workspaces.close()
@@ -87,18 +88,16 @@ async def rescore(
         ledger = Ledger(journal.records)
         ledger.config = current_config(ledger, place.path)
         loaded = await asyncio.to_thread(task_of, ledger.config, task)
-        write = partial(_write, journal, ledger)
-        workspaces = Workspaces(place, ledger, None)
-        submissions = Submissions(place, ledger, loaded, workspaces, write, cores=tuple)
-        await submissions.rescore_all(await asyncio.to_thread(getattr, loaded, "version"))
-        if ledger.answer_kept:
-            await asyncio.to_thread(submissions.keep_answer)
+        write, store = partial(_write, journal, ledger), checkpoints.BlobStore(place.blobs)
+        scoring = Scoring(place, ledger, loaded, store, write)
+        await scoring.rescore_all(await asyncio.to_thread(getattr, loaded, "version"))
         if ledger.end:
             best = ledger.attempts.best
             write({**ledger.end, "answer": best.id if best else None})
-            await asyncio.to_thread(submissions.keep_answer)
-            if ledger.end["status"] in ("finished", "limit"):
-                await submissions.remeasure()
+        if ledger.end or ledger.answer_kept:
+            await asyncio.to_thread(keep_answer, place, ledger, store)
+        if ledger.end and ledger.end["status"] in ("finished", "limit"):
+            await scoring.remeasure()
         await journal.flush()
         write_summary(place, ledger, journal.size)
     return read_result(place.path)

@@ -15,7 +15,8 @@ from igym.runtime.replay.step import Step
 from igym.runtime.tools.program import OutsideProgram
 from igym.runtime.tools.program_calls import ProgramCalls, Programs
 from igym.runtime.tools.resources import RunSlots
-from igym.runtime.workspace.submissions import Submission, Submissions
+from igym.runtime.workspace.feedback import Submission
+from igym.runtime.workspace.submissions import Submissions
 from igym.runtime.workspace.workspaces import Scope, Workspace, Workspaces, command_prefix
 from igym.sandbox import STRANDED, Outcome
 
@@ -135,7 +136,7 @@ class ToolContext:
 
     async def check(self, path: str, instance: str | None = None) -> Submission:
         """Check any file as the submission, or as one instance's answer. It makes no attempt."""
-        return await self._submissions.check(self._workspace.files, path, instance)
+        return await self._submissions.scoring.check(self._workspace.files, path, instance)
 
     def estimate(self, metric: float, *, lower_is_better: bool | None = None) -> None:
         """Give the agent's own estimate of the submission that stands when this call returns."""

@@ -82,6 +82,7 @@ class Workspaces:
         task: Task | None,
         record: Callable[[Note], Awaitable[None]] | None = None,
     ) -> None:
+        self.store = checkpoints.BlobStore(folder.blobs)
         self._record = record
         self._folder = folder
         self._ledger = ledger
@@ -96,10 +97,6 @@ class Workspaces:
         self._lock = SnapshotLock()
         self._budget: DiskBudget | None = None
         self._thinning: asyncio.Task[None] | None = None
-
-    @cached_property
-    def store(self) -> checkpoints.BlobStore:
-        return checkpoints.BlobStore(self._folder.blobs)
 
     @cached_property
     def sandbox(self) -> Sandbox:
@@ -334,7 +331,7 @@ class Workspaces:
 
     async def remove_if_idle(self, name: str) -> None:
         """Remove a workspace's folder, unless an interpreter lives in it."""
-        if not (self._has_sandbox and name in await self.sandbox.interpreters()):
+        if name not in await self.interpreters():
             await self.release(name)
             await self._lock.run(partial(remove_folders, self._folder, [name]))
             if self._budget:
