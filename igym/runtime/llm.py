@@ -194,7 +194,7 @@ class ModelCalls:
             self._writer.announce({"type": "text", "id": record_id, "text": text})
             call.pieces.append(text)
 
-        model, request = self.available.choose(wanted, request)
+        model, request = await self.available.choose(wanted, request)
         send = send or partial(self._send, model, request)
         async with self._admission.call(model, request, shares):
             call = self.in_flight[record_id] = CallInFlight(self._writer.clock.now())

@@ -27,7 +27,7 @@ class RunModels:
             raise ModelSetupError("This agent calls a model, and the run has none. Pass -m MODEL.")
         return self._main
 
-    def choose(self, wanted: str | Model | None, request: Request) -> tuple[Model, Request]:
+    async def choose(self, wanted: str | Model | None, request: Request) -> tuple[Model, Request]:
         """The model for a call, and its request with the prices that apply to that model."""
         main = self._main
         if wanted is None or (main and _stands_for(main, wanted)):
@@ -40,8 +40,11 @@ class RunModels:
         try:
             known = self._others.get(key)
             model = known or wanted.beside(filter(None, (main, *self._others.values())))
+            limited = config.limits.cost is not None
+            if limited or _prices(request.settings):
+                await model.load_price(request.defaults)
             request = _with_own_prices(model, request)
-            model.check(request.settings, needs_price=config.limits.cost is not None)
+            model.check(request.settings, needs_price=limited)
         except UsageError as error:
             advice = "For a second model, give ctx.llm input_price= and output_price=."
             raise ModelSetupError(

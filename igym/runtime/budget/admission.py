@@ -69,9 +69,10 @@ class Admission:
             BudgetSpent: A limit of the whole budget is used up.
             LimitReached: A limit of one of the shares is.
         """
+        if priced := any(cap.cost is not None for _, cap in self._caps(shares)):
+            await model.load_price(request.settings)
         while not self._has_room(caps := {k: c for k, c in self._caps(shares) if not c.unlimited}):
             await self._call_ended.wait()
-        priced = any(cap.cost is not None for cap in caps.values())
         sized = priced or any(cap.tokens is not None for cap in caps.values())
         call = object()
         expected = self._expected(model, request, priced=priced) if sized else Usage(calls=1)
