@@ -7,7 +7,7 @@ context     `Context`, through which an agent does everything
 tools/      tool calls as steps
 llm         model calls as steps
 run_models  which model a call goes to
-workspace/  files, snapshots, branches and submissions
+workspace/  files, snapshots, branches, submissions and their scoring
 replay/     steps, and the sequencer that records and replays them: start reading there
 journal/    the records, their writer and reader, and the state that they add up to
 budget/     limits, the clock, and the admission of model calls

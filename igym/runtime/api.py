@@ -172,17 +172,19 @@ async def resume(
         )
         await setup.check(task=task, model=model, base_url=base_url, sandbox=sandbox)
         session = _session(place, setup.config, ledger.seconds, why)
-        if why:  # nothing will collect the commands that outlived the last driver
-            await end_survivors(place, journal, ledger, setup.task)
         if retry_interrupted:
             session["retry"] = True
+        new: list[Record] = [session]
+        if why:  # nothing will collect the commands that outlived the last driver
+            new += await end_survivors(place, journal, ledger, setup.task, for_good=True)
         place.stop_request.unlink(missing_ok=True)
         with storage_errors(place):
-            journal.append(session)
+            for record in new:
+                journal.append(record)
+                ledger.apply(record)
             await journal.flush()
-        ledger.apply(session)
         keep_source(place, setup.agent)
-        driver = Driver(place, [*records, session], ledger, setup, journal, watch)
+        driver = Driver(place, [*records, *new], ledger, setup, journal, watch)
     except BaseException:
         journal.close()
         raise
@@ -260,7 +262,6 @@ async def replay(folder: StrPath, *, agent: AgentLike | None = None) -> RunResul
 
 async def _raised_live(folder: RunFolder, limits: LimitOptions) -> bool:
     """Whether the run is live, and has taken higher limits from among these."""
-
     with storage_errors(folder):
         if Budget().updated(limits).unlimited or not checkpoints.writer_of(folder.journal):
             return False

@@ -41,7 +41,7 @@ class RunConfig:
     cpus: int | None = None
     gpus: int | None = None
     disk_budget: int | None = None
-    """Bytes for snapshots and workspace folders. `None` leaves it to the free space."""
+    """Bytes for snapshots, images and workspace folders. `None` leaves it to the free space."""
 
     def with_disk_budget(self, size: int | str | None) -> Self:
         """This configuration, with another disk budget if one is given."""

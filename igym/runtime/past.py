@@ -156,7 +156,13 @@ def _conversations(run: RunRecord) -> list[Conversation]:
 def _unmerged(run: RunRecord) -> dict[str, Outcome]:
     found: dict[str, Outcome] = {}
     origins: dict[str | None, str] = {}
-    for step in run.steps:
+    steps = iter(run.steps)
+    for record in run.records:
+        if record["type"] == "note":
+            found |= unpack(record.get("outcomes", {}))
+        if record["type"] != "step":
+            continue
+        step = next(steps)
         if step.workspace and (outcome := _outcome(step)):
             found[step.workspace] = outcome
         elif step.kind == "workspace" and not step.error:

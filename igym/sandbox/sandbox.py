@@ -139,6 +139,12 @@ class Sandbox:
         known = await self._ask_if_alive({"op": "survivors"}) or {}
         return {key: entry["workspace"] for key, entry in self._left.items()} | known
 
+    async def outcomes(self) -> dict[str, Outcome]:
+        """By key, the outcomes of the `survivors` that have finished. Starts nothing."""
+        replies = await self._ask_if_alive({"op": "results"}) or {}
+        done = ((key, reply.get("result")) for key, reply in (self._left | replies).items())
+        return {key: Outcome.from_executor(result) for key, result in done if result}
+
     async def interpreters(self) -> set[str]:
         """The workspaces whose interpreter is alive. Starts nothing."""
         return set(await self._ask_if_alive({"op": "interpreters"}) or ())

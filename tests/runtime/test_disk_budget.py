@@ -1,6 +1,7 @@
 """The disk budget and `gc`: what is thinned, what stays, and that a kill at any moment is safe."""
 
 import asyncio
+import io
 import os
 import random
 import re
@@ -9,6 +10,7 @@ import subprocess
 import sys
 import time
 
+import PIL.Image
 import pytest
 
 import igym
@@ -74,6 +76,21 @@ async def test_a_run_stays_within_its_budget_and_names_the_nearest_kept_step(tmp
     fork = await igym.fork(out, nearest, tmp_path / "fork", agent=trainer, model=model())
     assert (fork.output, fork.score) == (result.output, result.score)
     assert igym.open_run(fork.folder).config.disk_budget == 12 * MB
+
+
+async def test_snapshots_make_way_for_images(tmp_path):
+    def noise(n):
+        picture = PIL.Image.frombytes("L", (1024, 1024), random.Random(n).randbytes(MB))
+        picture.save(file := io.BytesIO(), "BMP")
+        return igym.image(file.getvalue())
+
+    async def agent(ctx):
+        for n in range(6):
+            await ctx.step(noise, n)
+            await ctx.call(train, n=100 + n)
+
+    result = await igym.run(agent, out=tmp_path / "run", disk_budget="12M")
+    assert size(result.folder / "images") > 6 * MB and size(result.folder) < 12 * MB
 
 
 async def test_finished_nodes_go_and_a_branch_that_is_held_stays_whole(tmp_path):

@@ -10,6 +10,7 @@ import pytest
 
 import igym
 from igym.errors import ReplayMismatch, UsageError
+from igym.sandbox import Sandbox
 from igym.testing import ScriptedModel, call
 from igym_tools import python, shell
 from support.scaffold_scripts import packing
@@ -151,7 +152,7 @@ async def test_what_a_killed_run_had_saved_counts_when_its_command_is_ended(tmp_
         f"async def agent(ctx): ctx.restarted or await ctx.call(python, code={code!r})"
     )
     command = [sys.executable, "-m", "igym", "run", "circle-packing", "-a", "own.py:agent"]
-    with subprocess.Popen([*command, "-o", "run"], cwd=tmp_path) as driver:
+    with subprocess.Popen([*command, "-o", "run", "--hide-scores"], cwd=tmp_path) as driver:
         while not (tmp_path / "run/workspaces/main/files/scratch/saved").exists():
             assert driver.poll() is None
             await asyncio.sleep(0.05)
@@ -159,7 +160,47 @@ async def test_what_a_killed_run_had_saved_counts_when_its_command_is_ended(tmp_
     out = tmp_path / "run"
     result = await (igym.stop(out) if how == "stop" else igym.resume(out, restart=True))
     assert result.score == pytest.approx(1.3)
+    assert "validation" in igym.open_run(out).answer.verdict  # all that the agent may hear
     assert result.submission == out / "answer/submission.json" and result.submission.is_file()
+
+
+JOBS = """
+import asyncio
+from igym_tools import shell
+
+WAIT = "touch scratch/{0}; until [ -e scratch/go ]; do sleep 0.05; done; echo {0} >{0}; exit 3"
+
+async def agent(ctx):
+    if ctx.restarted:
+        ended = await ctx.unmerged()
+        await ctx.merge(ctx.branch(of="job"))
+        return {name: each.exit_code for name, each in ended.items()}, await ctx.unmerged()
+    job, slow = (ctx.branch(name, background=True) for name in ("job", "slow"))
+    await asyncio.gather(
+        ctx.call(shell, command=WAIT.format("own")),
+        job.call(shell, command=WAIT.format("job")),
+        slow.call(shell, command="touch scratch/slow; sleep 600"),
+    )
+"""
+
+
+async def test_commands_that_end_while_the_driver_is_dead_keep_their_files(tmp_path):
+    (tmp_path / "own.py").write_text(JOBS)
+    out, command = tmp_path / "run", [sys.executable, "-m", "igym", "run", "-a", "own.py:agent"]
+    files = out / "workspaces/main/files"
+    with subprocess.Popen([*command, "-o", "run"], cwd=tmp_path) as driver:
+        while len(list(files.glob("scratch/*"))) < 3:
+            assert driver.poll() is None
+            await asyncio.sleep(0.05)
+        driver.kill()
+    (files / "scratch/go").touch()
+    sandbox = Sandbox(igym.open_run(out).config.sandbox, out / "sandbox")
+    while len(await sandbox.outcomes()) < 2:
+        await asyncio.sleep(0.05)
+    assert (await igym.resume(out, restart=True)).output == ({"job": 3}, {})
+    await sandbox.close()
+    assert [(files / name).read_text() for name in ("own", "job")] == ["own\n", "job\n"]
+    await igym.replay(out)
 
 
 async def test_a_restart_reads_its_files_where_they_were_named(tmp_path, monkeypatch):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import shutil
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from operator import attrgetter
 from pathlib import Path
 
@@ -23,6 +24,11 @@ class ImageStore:
         self._writable = writable
         self._kept: set[str] = set()
 
+    @cached_property
+    def disk_bytes(self) -> int:
+        """The size of all the run's images."""
+        return sum(path.stat().st_size for path in self.folder.glob("[!.]*"))
+
     def keep(self, image: Image) -> None:
         """Make an image durable."""
         if not self._writable or image.name in self._kept:
@@ -30,7 +36,7 @@ class ImageStore:
         if not (path := self.folder / image.name).exists():
             try:
                 with atomic_write(path) as file:
-                    file.write(image.data)
+                    self.disk_bytes += file.write(image.data)
                 sync_folder(self.folder)
                 sync_folder(self.folder.parent)
             except OSError as error:

@@ -210,6 +210,7 @@ class Note(_Stamped, Effects):
 
     type: Literal["note"]
     limits: NotRequired[Fields]  # Format 2: the run's limits from now on, raised while it ran
+    outcomes: NotRequired[dict[str, Packed]]  # Format 2: of commands that a restart collected
     collected: NotRequired[bool]  # snapshots have been thinned out
     answer_kept: NotRequired[bool]  # Format 2: the answer of a killed run has been written out
     versions: NotRequired[dict[str, str]]  # Format 2: an outside program starts, by its name

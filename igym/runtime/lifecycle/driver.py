@@ -110,7 +110,7 @@ class Driver:
             ledger.config.limits, ledger, writer.clock, lambda: attempts.finished_episodes
         )
         steps = Sequencer(writer, replay_script(records), admission.seconds_left)
-        workspaces = Workspaces(folder, ledger, task, writer.write_durably if journal else None)
+        workspaces = Workspaces(folder, ledger, task, writer if journal else None)
         self._steps: Sequencer = steps
         self._workspaces: Workspaces = workspaces
         self._slots = RunSlots()

@@ -7,6 +7,7 @@ import os
 import shutil
 import time
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 import igym_checkpoints as checkpoints
@@ -15,6 +16,7 @@ from igym.runtime.journal.ledger import Ledger
 from igym.runtime.journal.records import Note, SessionEnded
 from igym.runtime.journal.relocation import current_config
 from igym.runtime.journal.results import RunResult, read_result, write_summary
+from igym.runtime.journal.values import pack
 from igym.runtime.layout import MAIN, RunFolder, storage_errors
 from igym.runtime.lifecycle.preflight import task_of
 from igym.runtime.workspace.answer_folder import keep_answer
@@ -23,7 +25,7 @@ from igym.runtime.workspace.retention import Retention
 from igym.runtime.workspace.scoring import Scoring
 from igym.runtime.workspace.submissions import Submissions
 from igym.runtime.workspace.workspaces import Workspaces
-from igym.tasks import Task, load_task
+from igym.tasks import Task
 
 
 async def stop(folder: str | os.PathLike[str], *, timeout: float = 60) -> RunResult:
@@ -44,9 +46,8 @@ async def stop(folder: str | os.PathLike[str], *, timeout: float = 60) -> RunRes
     if place.sandbox.exists() or (result.feasible and not result.submission):
         with storage_errors(place), checkpoints.Journal.open(place.journal) as journal:
             ledger, task = Ledger(journal.records), None
-            if spec := current_config(ledger, place.path).task:
-                with suppress(IGymError):  # a run can be stopped without its task
-                    task = await asyncio.to_thread(load_task, spec)
+            with suppress(IGymError):  # a run can be stopped without its task
+                task = await asyncio.to_thread(task_of, current_config(ledger, place.path))
             await end_survivors(place, journal, ledger, task)
             if ledger.config.task_view and not ledger.end:
                 store = checkpoints.BlobStore(place.blobs)
@@ -57,15 +58,31 @@ async def stop(folder: str | os.PathLike[str], *, timeout: float = 60) -> RunRes
 
 
 async def end_survivors(
-    place: RunFolder, journal: checkpoints.Journal, ledger: Ledger, task: Task | None
-) -> None:
-    """End the commands that outlived a run's driver. The submissions that they saved count."""
-    workspaces, write = Workspaces(place, ledger, None), partial(_write, journal, ledger)
+    place: RunFolder,
+    journal: checkpoints.Journal,
+    ledger: Ledger,
+    task: Task | None,
+    *,
+    for_good: bool = False,
+) -> list[Note]:
+    """End the commands that outlived a run's driver. The submissions that they saved count.
+
+    If they end `for_good`, as in a restart, those that had finished keep all their files. The note
+    that says so is returned: it must follow the restart, or a resume would repeat them on those.
+    """
+    workspaces, write = Workspaces(place, ledger, task), partial(_write, journal, ledger)
     try:
+        ended = await workspaces.ended_unseen() if for_good else {}
         if task and place.sandbox.exists():
             scoring = Scoring(place, ledger, task, workspaces.store, write)
             await Submissions(ledger, workspaces, scoring, write).stopping()
             await journal.flush()
+        if not ended:
+            return []
+        await workspaces.as_left(ended)
+        trees = {name: await workspaces.snapshot(name) for name in ended}
+        outcomes = {name: pack(replace(each, images=())) for name, each in ended.items()}
+        return [{"type": "note", "trees": trees, "outcomes": outcomes, "t": ledger.seconds}]
     finally:
         await workspaces.close()
 

@@ -227,10 +227,8 @@ class ToolCalls:
                     given_up = cancelled and scope.background
                     await self._keep_effects(step, scope, tool, cancelled=given_up, failed=True)
                 raise
-        estimate, failed = (
-            context and context._estimate,
-            isinstance(value, Outcome) and not value.ok,
-        )
+        estimate = context._estimate if context else None
+        failed = isinstance(value, Outcome) and not value.ok
         await self._keep_effects(step, scope, tool, estimate=estimate, failed=failed)
         return value
 

@@ -1,4 +1,4 @@
-"""The budget for a run's snapshots and workspace folders, and the means to thin them safely."""
+"""The budget for a run's snapshots, workspace folders and images, and safe thinning."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import igym_checkpoints as checkpoints
+from igym.runtime.journal.images import ImageStore
 from igym.runtime.layout import RunFolder
 
 DEFAULT_BYTES = 20 * 10**9
@@ -21,16 +22,19 @@ T = TypeVar("T")
 
 
 class DiskBudget:
-    """Counts the bytes in a run's store and folders, apart from `scratch/`, against its budget.
+    """Counts the bytes in a run's store, images and folders, but for `scratch/`, against a budget.
 
     Thinning starts below the budget, since the next command and its snapshot need room too, and
     goes well below that, so that it is rare.
     """
 
-    def __init__(self, folder: RunFolder, store: checkpoints.BlobStore, given: int | None) -> None:
+    def __init__(
+        self, folder: RunFolder, store: checkpoints.BlobStore, images: ImageStore, given: int | None
+    ) -> None:
         """It blocks while it measures what is there."""
         self._folder = folder
         self._store = store
+        self._images = images
         self._given = given
         self.folders = measure_folders(folder)
         """The size of each workspace that is on disk."""
@@ -43,7 +47,11 @@ class DiskBudget:
 
     @property
     def used(self) -> int:
-        return self._store.packs.disk_bytes + sum(self.folders.values())
+        return self._store.packs.disk_bytes + self._beside_snapshots
+
+    @property
+    def _beside_snapshots(self) -> int:
+        return self._images.disk_bytes + sum(self.folders.values())
 
     def count_snapshot(self, workspace: str, folder_bytes: int, stored_bytes: int) -> None:
         self.folders[workspace] = folder_bytes
@@ -58,7 +66,7 @@ class DiskBudget:
 
     def room_for_snapshots(self) -> float:
         """What the store may hold after a thinning."""
-        return 0.75 * self._threshold() - sum(self.folders.values())
+        return 0.75 * self._threshold() - self._beside_snapshots
 
     def thinned(self) -> None:
         """What always stays may be over the budget. Then the next try waits for some growth."""
@@ -66,7 +74,7 @@ class DiskBudget:
             self._warned = True
             logging.getLogger("igym").warning(
                 "igym: %s is over its disk budget, with %.2f GB that cannot be thinned: its latest "
-                "state, its submissions and the branches that its agent still holds.",
+                "state, its images and submissions, and the branches that its agent still holds.",
                 self._folder.path,
                 self.used / 1e9,
             )

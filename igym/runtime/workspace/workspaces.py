@@ -13,7 +13,7 @@ import gc
 import hashlib
 import os
 import weakref
-from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -23,14 +23,14 @@ import igym_checkpoints as checkpoints
 from igym.errors import InfrastructureError, SandboxError, StorageError, UsageError
 from igym.runtime.budget import Share
 from igym.runtime.journal.ledger import Ledger
-from igym.runtime.journal.records import Note
 from igym.runtime.journal.thinning import THINNED
+from igym.runtime.journal.writer import JournalWriter
 from igym.runtime.layout import MAIN, RunFolder
 from igym.runtime.replay.wakeups import widen_thread_pool
 from igym.runtime.workspace.disk_budget import DiskBudget, SnapshotLock, remove_folders
 from igym.runtime.workspace.files import ConfinedFiles
 from igym.runtime.workspace.retention import Retention, thinned_files
-from igym.sandbox import MountScan, Sandbox, WorkspacePaths, resolve
+from igym.sandbox import MountScan, Outcome, Sandbox, WorkspacePaths, resolve
 from igym.tasks import Task
 from igym.tasks.start import copy_files
 
@@ -73,17 +73,17 @@ class Workspace:
 
 
 class Workspaces:
-    """A run's workspaces. `record` adds durably to its journal; only thinning needs it."""
+    """A run's workspaces. With a `writer`, they are kept within the disk budget."""
 
     def __init__(
         self,
         folder: RunFolder,
         ledger: Ledger,
         task: Task | None,
-        record: Callable[[Note], Awaitable[None]] | None = None,
+        writer: JournalWriter | None = None,
     ) -> None:
         self.store = checkpoints.BlobStore(folder.blobs)
-        self._record = record
+        self._writer = writer
         self._folder = folder
         self._ledger = ledger
         self._task = task
@@ -163,11 +163,7 @@ class Workspaces:
         """Whether processes from the last driver's time have the say over a workspace's files."""
         if not self._resuming or not self._has_sandbox:
             return False
-        unfinished = {
-            command_prefix(start["id"], start["fp"])
-            for start in self._ledger.started.values()
-            if start.get("workspace") == name
-        }
+        unfinished = self._unfinished_calls(name)
         running = set()
         for key, owner in (await self.sandbox.survivors()).items():
             if owner == name and (prefix := key.partition("-")[0]) in unfinished:
@@ -181,6 +177,22 @@ class Workspaces:
             await self.sandbox.reset(name)
         # A live interpreter's children may be writing, and their work is not to be undone.
         return not unfinished and name in await self.sandbox.interpreters()
+
+    def _unfinished_calls(self, name: str) -> set[str]:
+        """The command prefixes of the calls that write to a workspace and have not ended."""
+        starts = self._ledger.started.values()
+        return {command_prefix(s["id"], s["fp"]) for s in starts if s.get("workspace") == name}
+
+    async def ended_unseen(self) -> dict[str, Outcome]:
+        """The workspaces whose commands all ended with no driver, and the last outcome in each."""
+        survivors = await self.sandbox.survivors() if self._has_sandbox else {}
+        outcomes = await self.sandbox.outcomes() if survivors else {}
+        last = {
+            name: outcomes.get(key)
+            for key, name in survivors.items()
+            if key.partition("-")[0] in self._unfinished_calls(name)
+        }
+        return {k: v for k, v in last.items() if v and self._folder.workspace(k).is_dir()}
 
     def _describe(self, scope: Scope) -> Workspace:
         cwd = self._folder.workspace(scope.workspace)
@@ -339,19 +351,21 @@ class Workspaces:
 
     async def _keep_budget(self, *, at_end: bool = False) -> None:
         """Thin the run, if it is near its disk budget. Cancelling this leaves that to finish."""
-        if self._record is None:
+        if self._writer is None:
             return
         if self._budget is None:
-            given = self._ledger.config.disk_budget
-            budget = await self._lock.run(partial(DiskBudget, self._folder, self.store, given))
+            images, given = self._writer.images, self._ledger.config.disk_budget
+            budget = await self._lock.run(
+                partial(DiskBudget, self._folder, self.store, images, given)
+            )
             self._budget = self._budget or budget
         if self._thinning is None or self._thinning.done():
             if not (self._budget.is_exceeded() if at_end else self._budget.is_tight()):
                 return
-            self._thinning = asyncio.create_task(self._thin(self._budget, self._record))
+            self._thinning = asyncio.create_task(self._thin(self._budget, self._writer))
         await asyncio.shield(self._thinning)
 
-    async def _thin(self, budget: DiskBudget, record: Callable[[Note], Awaitable[None]]) -> None:
+    async def _thin(self, budget: DiskBudget, writer: JournalWriter) -> None:
         """Remove the folders that are not in use and then, if need be, old snapshots."""
         ledger = self._ledger
         gc.collect()  # a reference cycle may be all that holds a lease
@@ -363,8 +377,7 @@ class Workspaces:
             busy = {MAIN}
             if self._has_sandbox:
                 busy.update((await self.sandbox.survivors()).values())
-                busy.update(await self.sandbox.interpreters())
-            busy.update(self._known)
+            busy.update(await self.interpreters(), self._known)
             idle = (budget.folders.keys() & ledger.trees.keys()) - busy
             await asyncio.to_thread(remove_folders, self._folder, idle, busy)
             for name in idle:
@@ -373,7 +386,7 @@ class Workspaces:
                 held = [ledger.trees[name] for name in self.leases if name in ledger.trees]
                 retention = Retention(ledger, [*self._lock.pinned, *held])
                 # Once this is durable, no crash can bring back an earlier state of the run.
-                await record({"type": "note", "collected": True})
+                await writer.write_durably({"type": "note", "collected": True})
                 selection = await asyncio.to_thread(retention.select, self.store, room)
                 await asyncio.to_thread(selection.collect_garbage, waste=1 / 16)
             budget.thinned()

@@ -231,6 +231,9 @@ class Executor:
     def _do_survivors(self, request: Message) -> dict[str, str]:
         return {key: job.workspace for key, job in self._jobs.items()}
 
+    def _do_results(self, request: Message) -> dict[str, Message]:
+        return {key: job.reply for key, job in self._jobs.items() if job.reply}
+
     def _do_interpreters(self, request: Message) -> list[str]:
         return [name for name, (_, interpreter) in self._workspaces.items() if interpreter.alive]
 
