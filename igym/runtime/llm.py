@@ -100,8 +100,8 @@ class ModelCalls:
             raise UsageError("A model call needs at least one message.")
         task = self._steps.current_task()
         chain = task.conversation = (task.conversation or Chain()).following(messages)
-        self.images.keep_all(messages)
         length = len(messages)
+        self.images.keep_all(chain.messages[self._written.known(chain, length) :])
         asked: ModelRequest = {}
         if tools:
             asked["tools"] = list(tools)

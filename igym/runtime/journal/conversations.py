@@ -65,7 +65,7 @@ class Written:
 
     def delta(self, chain: Chain, length: int) -> ModelRequest:
         """A request, as it is about to be written."""
-        start = self._known(chain, length)
+        start = self.known(chain, length)
         add = [
             m.digest if m.digest in self.digests else orjson.loads(encode(m.to_record()))
             for m in chain.messages[start:length]
@@ -75,7 +75,7 @@ class Written:
 
     def add(self, chain: Chain, length: int) -> None:
         """Note that a request is in the journal."""
-        for n in range(self._known(chain, length), length):
+        for n in range(self.known(chain, length), length):
             self._links.add(chain.links[n + 1])
             self.digests.add(chain.messages[n].digest)
 
@@ -87,7 +87,8 @@ class Written:
             self._links.add(link := _link(link, digest))
             self.digests.add(digest)
 
-    def _known(self, chain: Chain, length: int) -> int:
+    def known(self, chain: Chain, length: int) -> int:
+        """How many of a request's first messages are in the journal."""
         while chain.links[length] not in self._links:
             length -= 1
         return length
