@@ -15,6 +15,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import PurePath
 
+from igym import syntax
+
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _DEFINITIONS = (*_FUNCTIONS, ast.ClassDef)
 _ENTRY = re.compile(r"main|run|solve|fit|predict|transform|(run|construct)_packing")
@@ -61,11 +63,9 @@ def drop_unused(
         called: The names that the evaluator looks up.
     """
     trees = [tree for each in files.values() for tree in each]
-    modules, aliases = {PurePath(name).stem for name in files}, {}
-    for node in (node for tree in trees for node in ast.walk(tree)):
-        if isinstance(node, ast.alias) and node.asname:
-            aliases[node.asname] = node.name.rpartition(".")[2]
-    reader = _Reader(modules, aliases)
+    imported = (alias for node in syntax.imports(trees) for alias in node.names)
+    aliases = {each.asname: each.name.rpartition(".")[2] for each in imported if each.asname}
+    reader = _Reader({PurePath(name).stem for name in files}, aliases)
     units = [
         unit
         for name, own in files.items()

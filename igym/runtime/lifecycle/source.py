@@ -30,8 +30,7 @@ def neighbours(
     trees: Sequence[ast.AST], folder: Path, seen: set[Path]
 ) -> Iterator[tuple[Path, ast.Module]]:
     """The files in `folder` that this code imports, and those that they import, but for `seen`."""
-    nodes = (node for tree in trees for node in ast.walk(tree))
-    for node in (node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)):
+    for node in syntax.imports(trees):
         package = getattr(node, "module", None) or ""
         for name in (package, *(f"{package}.{alias.name}" for alias in node.names)):
             stem = folder.joinpath(*name.split("."))
