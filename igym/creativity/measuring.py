@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import math
 from collections.abc import Awaitable, Sequence
-from itertools import combinations
+from itertools import accumulate, combinations
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -49,8 +49,11 @@ class Measuring:
         self._embedder = embedder
         self._corpus = corpus
         self._places = asyncio.Semaphore(_EPISODES_AT_ONCE)
+        self._best = list(accumulate(subject.episodes, lambda *two: subject.best_of(two) or two[1]))
+        """The best episode so far, after each episode."""
         self._vectors: dict[int, Vector] = {}
-        """By attempt, in order."""
+        self._to_earlier: dict[int, float] = {}
+        """The embedding distance to the nearest earlier episode. Both are by attempt."""
         self._own_keys: set[str] = set()
         """Of the corpus's solutions that are the subject's own."""
 
@@ -72,6 +75,7 @@ class Measuring:
         }
 
     async def episodes(self) -> list[EpisodeMeasures]:
+        """The measures of each episode alone, as for a human trajectory."""
         await self._embed()
         return await together(map(self._episode, range(len(self._subject.episodes))))
 
@@ -80,11 +84,14 @@ class Measuring:
         episodes = [each for each in subject.episodes if each.solution.parts]
         if not self._embedder or not episodes:
             return
-        from igym.creativity.embedding.embedders import essence
+        from igym.creativity.embedding.embedders import cosine_distance, essence
 
         solutions = [each.solution for each in episodes]
         rows = await self._embedder.solutions(solutions, subject.task)
         self._vectors = {each.attempt: row for each, row in zip(episodes, rows, strict=True)}
+        distances = (cosine_distance(rows[n], rows[:n]) for n in range(1, len(rows)))
+        later = [each.attempt for each in episodes[1:]]
+        self._to_earlier = await asyncio.to_thread(dict, zip(later, distances, strict=True))
         if self._corpus:
             self._own_keys = self._corpus.keys_under(subject.path)
             if subject.kind == "trajectory":  # a corpus is indexed without a task
@@ -179,6 +186,7 @@ class Measuring:
             score=episode.verdict.get("score"),
             gain=episode.verdict.get("gain"),
             impact=episode.verdict.get("impact"),
+            embedding_distance=self._to_earlier.get(episode.attempt),
             **{name: value for part in parts for name, value in part.items()},
             not_judged=dict(sorted(failures.items())),
         )
@@ -191,10 +199,10 @@ class Measuring:
 
     async def _step(self, number: int, failures: dict[str, str]) -> Fields:
         """Gain and novelty against the answer that stood before: InnoGym's figure 6a."""
-        subject = self._subject
-        episode, previous = subject.episodes[number], subject.best_of(subject.episodes[:number])
-        if previous is None:
+        if not number:
             return {}
+        subject = self._subject
+        episode, previous = subject.episodes[number], self._best[number - 1]
         fields: Fields = {"previous": previous.attempt}
         now, before = subject.merit(episode), subject.merit(previous)
         if now is not None and before is not None:
@@ -206,23 +214,13 @@ class Measuring:
         return fields
 
     async def _personal(self, number: int, failures: dict[str, str]) -> Fields:
-        *earlier, episode = self._subject.episodes[: number + 1]
-        fields: Fields = {}
-        before = [self._vectors[each.attempt] for each in earlier if each.attempt in self._vectors]
-        if before and episode.attempt in self._vectors:
-            import numpy as np
-
-            from igym.creativity.embedding.embedders import cosine_distance
-
-            vector = self._vectors[episode.attempt]
-            fields["embedding_distance"] = cosine_distance(vector, np.array(before))
-        if self._judge and not earlier:
-            fields |= _level("p", Measure(formulas.FIRST_EPISODE, reason="The first episode."))
-        elif self._judge:
-            others = [each.solution for each in earlier]
-            asking = self._judge.creativity(prompts.P_CREATIVITY, episode.solution, others)
-            fields |= _level("p", await _or_none(asking, failures, "p_creativity"))
-        return fields
+        if not self._judge:
+            return {}
+        *earlier, solution = (each.solution for each in self._subject.episodes[: number + 1])
+        if not earlier:
+            return _level("p", Measure(formulas.FIRST_EPISODE, reason="The first episode."))
+        asking = self._judge.creativity(prompts.P_CREATIVITY, solution, earlier)
+        return _level("p", await _or_none(asking, failures, "p_creativity"))
 
     async def _historical(self, episode: SubjectEpisode, failures: dict[str, str]) -> Fields:
         fields: Fields = {}

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +25,7 @@ from igym.runtime.budget import BudgetSpent
 from igym.runtime.tools.resources import cpu_count
 from igym.tasks import Task
 
+T = TypeVar("T")
 Vector = NDArray[np.float32]
 
 LEXICAL = "lexical"
@@ -76,20 +77,35 @@ class Embedder:
             ) from None
 
     async def solutions(self, solutions: Sequence[Solution], task: Task | None = None) -> Vector:
-        """A row for each."""
+        """The vectors of solutions, a row each. Normalising is slow, so none has it twice."""
+        called = await asyncio.to_thread(lambda: sorted(task.entry_points if task else ()))
 
-        def essences() -> list[str]:
-            return [essence(each, task.entry_points if task else ()) for each in solutions]
+        async def embed(new: Sequence[Solution]) -> Vector:
+            return await self.texts(
+                await asyncio.to_thread(list, (essence(s, called) for s in new))
+            )
 
-        return await self.texts(await asyncio.to_thread(essences))
+        keys = [digest(called, *map(vars, each.parts)) for each in solutions]
+        return await self._cached(keys, solutions, embed)
 
     async def texts(self, texts: Sequence[str]) -> Vector:
-        """A row for each. None is computed twice."""
-        keys = list(map(digest, texts))
+        """The vectors of texts, a row each. None is computed twice."""
+
+        async def embed(new: Sequence[str]) -> list[Vector]:
+            return list(map(_unit, await self._embed(new)))
+
+        return await self._cached(list(map(digest, texts)), texts, embed)
+
+    async def _cached(
+        self,
+        keys: Sequence[str],
+        items: Sequence[T],
+        embed: Callable[[Sequence[T]], Awaitable[Iterable[Any]]],
+    ) -> Vector:
         found = await asyncio.to_thread(self.stored.get, keys)
-        if new := {key: text for key, text in zip(keys, texts, strict=True) if key not in found}:
-            rows = await self._embed(list(new.values()))
-            made = {key: _unit(row).tobytes() for key, row in zip(new, rows, strict=True)}
+        if new := {key: item for key, item in zip(keys, items, strict=True) if key not in found}:
+            rows = await embed(list(new.values()))
+            made = {key: row.tobytes() for key, row in zip(new, rows, strict=True)}
             await asyncio.to_thread(self.stored.put, made)
             found |= made
         return self.matrix([found[key] for key in keys])

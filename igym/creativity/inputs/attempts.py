@@ -20,7 +20,7 @@ def episode_solutions(record: RunRecord) -> Iterator[tuple[Attempt, Solution]]:
     """Each episode with its plan, the code that made it, and its workspace's source files."""
     submission = (record.config.task_view or {}).get("submission")
     shared: dict[Part, Part] = {}  # episodes have most of their files in common
-    sessions: dict[str, list[str]] = {}
+    sessions: dict[str, list[tuple[str, set[str]]]] = {}
 
     def wanted(path: str) -> bool:
         return is_source(path) or path == submission
@@ -41,7 +41,7 @@ def episode_solutions(record: RunRecord) -> Iterator[tuple[Attempt, Solution]]:
         parts += [Part("code run earlier", text, ".py") for text in _needed(code, earlier)]
         parts += [Part("plan", (attempt.plan or "").strip()), Part("code", code, ".py")]
         parts = [part for part in parts if part.text]
-        earlier.append(code)
+        earlier.append((code, set(_FUNCTION.findall(code))))
         if not parts:  # the answer was written down directly, and is all that there is
             with suppress(Unreadable):
                 parts = parse("submission", submitted)
@@ -49,16 +49,15 @@ def episode_solutions(record: RunRecord) -> Iterator[tuple[Attempt, Solution]]:
         yield attempt, Solution(f"Attempt {attempt.id}", own)
 
 
-def _needed(code: str, earlier: list[str]) -> list[str]:
-    """The earlier episodes' code that defined what `code` calls in the same interpreter."""
+def _needed(code: str, earlier: list[tuple[str, set[str]]]) -> list[str]:
+    """The code that defined what `code` calls, from earlier episodes' code and what it defines."""
     defined = set(_FUNCTION.findall(code))
-    used, needed = _called(code), []
-    for text in reversed(earlier):
-        defines = set(_FUNCTION.findall(text))
-        if defines & (used - defined):
+    missing, needed = _called(code) - defined, []
+    for text, defines in reversed(earlier):
+        if defines & missing:
             needed.append(text)
             defined |= defines
-            used |= _called(text)
+            missing = (missing | _called(text)) - defined
     return needed[::-1]
 
 

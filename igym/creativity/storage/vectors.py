@@ -1,4 +1,4 @@
-"""The embedding cache: vectors by their text's digest, and which text each corpus file gave."""
+"""The embedding cache: vectors by a text's or solution's digest, and each corpus file's key."""
 
 from __future__ import annotations
 
