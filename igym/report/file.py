@@ -29,7 +29,10 @@ TEXT_ALLOWANCE = 64_000_000
 def write_file(run_set: RunSet, path: Path) -> Overview:
     """Read every run of a set, and write their report."""
     scrub, painter, judging = Scrubber(run_set.folder), Painter(), read_judging(run_set)
-    allowance = TEXT_ALLOWANCE // max(sum(bool(m.result) for m in run_set.members), 4)
+    results = [member.result for member in run_set.members if member.result]
+    for result in results:  # all at once, since each new folder makes a new pattern
+        scrub.learn(result)
+    allowance = TEXT_ALLOWANCE // max(len(results), 4)
     digests, packed = [], {}
     for number, member in enumerate(run_set.members):
         try:

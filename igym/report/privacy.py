@@ -7,7 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -34,7 +34,7 @@ class Scrubber:
 
     def __init__(self, folder: Path) -> None:
         self._home = str(Path.home())
-        self._roots: set[str] = set()
+        self._roots: frozenset[str] = frozenset()
         source = Path(__file__).parents[2]
         self._add(folder, self._home, Path.cwd(), sys.prefix, sys.base_prefix, source, home())
 
@@ -47,21 +47,22 @@ class Scrubber:
             self._add(folder.parent if folder.parent.name == "runs" else folder)
 
     def _add(self, *places: str | Path) -> None:
+        found = set()
         for path in map(Path, places):
             # `/tmp`, `/root` and `/usr/local` say nothing of anyone, and are common in other text.
             system = path.is_relative_to("/usr") and not path.is_relative_to("/usr/home")
             if path.is_absolute() and len(path.parts) > 2 and not system:
-                self._roots.add(str(path))
+                found.add(str(path))
             if path.parts[1:2] in (("home",), ("Users",)) and len(path.parts) > 3:
-                self._roots.add(str(Path(*path.parts[:3])))  # the run may be someone else's
+                found.add(str(Path(*path.parts[:3])))  # the run may be someone else's
+        if not found <= self._roots:
+            self._roots |= found
 
     def __call__(self, text: str) -> str:
         text = without_secrets(text)
         if not self._roots:
             return text
-        known = "|".join(re.escape(root[1:]) for root in sorted(self._roots, reverse=True))
-        pattern = f"{_PATH_START}(?:{known}){_PATH_END}"
-        return re.sub(pattern, lambda root: "~" if root[0] == self._home else "…", text)
+        return _pattern(self._roots).sub(lambda root: "~" if root[0] == self._home else "…", text)
 
     def many(self, texts: Sequence[str]) -> list[str]:
         """Scrub several texts in one pass."""
@@ -81,6 +82,12 @@ class Scrubber:
 
         scrubbed: T = visit(value)
         return scrubbed
+
+
+@lru_cache(maxsize=1)
+def _pattern(roots: frozenset[str]) -> re.Pattern[str]:
+    known = "|".join(re.escape(root[1:]) for root in sorted(roots, reverse=True))
+    return re.compile(f"{_PATH_START}(?:{known}){_PATH_END}")
 
 
 def _folders(config: RunConfig) -> list[str]:
