@@ -1,358 +1,270 @@
-"""Time iGym alone on a usual input and on one ten times larger. All replies are scripted.
+"""Time every feature through the API and the CLI, on a usual input and on one ten times larger.
 
-A last column near 10 is linear growth, and one near 1 is a cost that the size does not touch.
-Calls are timed in a fresh process, after their imports; commands from start to exit.
+Each figure is one fresh process from start to exit, imports included, on a fresh copy of its input
+and with an empty IGYM_HOME. All replies are scripted.
 """
 
 import argparse
-import asyncio
-import multiprocessing
+import compileall
+import json
 import os
-import resource
+import re
+import shlex
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Awaitable, Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import chdir, contextmanager, suppress
-from functools import partial
+from collections.abc import Callable
 from pathlib import Path
+from string import Template
+from typing import NamedTuple
+from urllib.request import urlopen
 
-from peers.server import Conversation, Server
+HERE = Path(__file__).resolve().parent
+sys.path.append(str(HERE / "peers"))
+from server import Conversation, Message, Search, Server  # noqa: E402
 
-import igym
-from igym.testing import ScriptedModel, call
-
-AGENT = f"{Path(__file__).resolve().parent}/peers/drivers/with_igym.py:worker"
-"""Calls a tool that returns 2 KB for as long as the model asks."""
-MODEL = "openai/scripted"
-Figures = dict[str, float | str]
-"""By label. Text stands for a failure."""
-
-
-def expect(holds: bool) -> None:
-    if not holds:
-        raise RuntimeError("The work that was timed gave the wrong result.")
-
-
-@contextmanager
-def stopwatch(figures: Figures, label: str) -> Iterator[None]:
-    began = time.perf_counter()
-    yield
-    figures[f"{label}, s"] = time.perf_counter() - began
+PROGRAM = f"""\
+import asyncio, igym, sys
+from importlib import import_module as use
+sys.path.append({str(HERE)!r})
+async def main():
+    print(%s)
+asyncio.run(main())
+peak = int(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
+open("notes", "a").write(f"{{peak * 1024 / 1e6:.0f}} MB")
+"""
 
 
-def command(*words: object) -> list[str]:
-    return [sys.executable, "-m", "igym", *map(str, words)]
+class Edits(Search):
+    def reply_to(self, path: str, body: bytes) -> Message:
+        return Message("assistant", super().reply_to(path, body).text.replace("<", "main.py\n<", 1))
 
 
-def time_command(figures: Figures, label: str, *words: object) -> str:
-    with stopwatch(figures, f"igym {label}"):
-        done = subprocess.run(command(*words), capture_output=True, text=True)
-    if done.returncode:
-        raise RuntimeError(f"igym {label} failed: {done.stderr}")
-    return done.stdout
+class Ratings(Conversation):
+    def reply_to(self, path: str, body: bytes) -> Message:
+        fields = json.loads(body)["response_format"]["json_schema"]["schema"]["properties"]
+        text = os.urandom(100).hex()
+        return Message("assistant", json.dumps({n: 2 if "score" in n else text for n in fields}))
 
 
-def in_fresh_process(job: Callable[..., Awaitable[Figures]], *arguments: object) -> Figures:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_perform, job, *arguments).result()
+class Row(NamedTuple):
+    """A feature as a Python expression and as a command. Both must print the pattern `expect`."""
+
+    name: str
+    expect: str
+    api: str | None
+    cli: str | None
 
 
-def _perform(job: Callable[..., Awaitable[Figures]], *arguments: object) -> Figures:
-    import igym.runtime.api  # noqa: F401
+class Input(NamedTuple):
+    """What some rows work on: its usual size, the expression that makes it, and the replies."""
 
-    return asyncio.run(job(*arguments))
-
-
-def peak_mb() -> float:
-    status = Path("/proc/self/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
-
-
-def long_run(server: Server, turns: int) -> Figures:
-    """A run that stopped at its call limit. Resuming and forking include one live call."""
-    figures = in_fresh_process(_build, turns)
-    server.conversation = Conversation(0)
-    for copy in ("api", "cli"):
-        shutil.copytree("long", copy)
-    for action in ("resume", "fork", "replay", "open_run"):
-        figures |= in_fresh_process(_reopen, action, turns, server.url)
-    more = "--base-url", server.url, "--call-limit", turns + 1
-    time_command(figures, "resume", "resume", "cli", *more)
-    time_command(figures, "fork", "fork", "long", "--at", 2 * turns, "-o", "cli-fork", *more)
-    time_command(figures, "replay", "replay", "cli")
-    expect(time_command(figures, "show", "show", "cli").count("\n") > 2 * turns)
-    time_command(figures, "show --json", "show", "cli", "--json")
-    time_command(figures, "show --step", "show", "cli", "--step", 2 * turns - 1)
-    expect([results for results, _ in server.conversation.requests] == [turns] * 4)
-    return figures
+    usual: int | None
+    unit: str
+    build: str | None
+    rows: list[Row]
+    replies: Callable[[int], object] = Conversation
 
 
-async def _build(turns: int) -> Figures:
-    def reply(request):
-        model.requests.clear()  # it would keep a copy of every history
-        return call("work", turn=len(request.messages) // 2)
-
-    model, figures = ScriptedModel(reply, usage=(10, 5)), {}
-    with stopwatch(figures, "run(), in-process model"):
-        result = await igym.run(AGENT, model=model, out="long", call_limit=turns)
-    expect(result.steps == 2 * turns)
-    return figures
+def run_row(name: str, agent: str, model: str = "$model") -> Row:
+    api = f"await igym.run('{agent}', None, '{model}', '$url', 'new')"
+    return Row(name, "done", api, f"run -a {agent} -m {model} --base-url $url -o new")
 
 
-async def _reopen(action: str, turns: int, url: str) -> Figures:
-    more, figures = {"base_url": url, "call_limit": turns + 1}, {}
-    with stopwatch(figures, f"{action}()"):
-        if action == "resume":
-            result = await igym.resume("api", **more)
-        elif action == "fork":
-            result = await igym.fork("long", 2 * turns, "api-fork", **more)
-        elif action == "replay":
-            result = await igym.replay("api")
-        else:
-            result = igym.open_run("api").result
-    expect(result.output == "done" and result.steps == 2 * turns + 1)
-    return figures | ({"resume(), peak MB": peak_mb()} if action == "resume" else {})
+def report_row(name: str, folder: str) -> Row:
+    return Row(name, "report.html", f"igym.write_report('{folder}')", f"report {folder}")
 
 
-def listing(server: Server, runs: int) -> Figures:
-    """Copies of a run of 100 turns that finished, and of one that got SIGKILL."""
-    figures, start = {}, ("run", "-a", AGENT, "-m", MODEL, "--base-url", server.url, "-o")
-    server.conversation = Conversation(100)
-    time_command({}, "run", *start, "finished")
-    talk = server.conversation = Conversation(101, hold_at=100)
-    with subprocess.Popen(command(*start, "interrupted"), stderr=subprocess.DEVNULL) as process:
-        reached = talk.holding.wait(120)
-        process.kill()
-    expect(reached)
-    for status in ("finished", "interrupted"):
-        for number in range(runs):
-            shutil.copytree(status, f"{status}-runs/{number}")
-        for label in (f"ls, {status}", f"ls, {status}, again"):
-            table = time_command(figures, label, "ls", f"{status}-runs")
-            expect(table.count(f" {status} ") == runs)
-    return figures
+def export_row(form: str) -> Row:
+    api = f"use('igym.report.export').export('run', '{form}', sys.stdout.buffer)"
+    return Row(f"export, {form}", 'steps":$steps', api, f"export run --format {form}")
 
 
-def crowd(server: Server, runs: int) -> Figures:
-    """Runs of 10 turns over HTTP in one process. Halfway, each waits for all the rest."""
-    figures, (_, most) = {}, resource.getrlimit(resource.RLIMIT_NOFILE)
-    for writes in (False, True):
-        for limit in sorted({most, min(most, 1024)}, reverse=True):
-            server.conversation = Conversation(10)
-            figures |= in_fresh_process(_crowd, runs, writes, (limit, most), server.url)
-    return figures
+W = "await use('workloads')"
+MORE, MORE_FLAGS = "base_url='$url', call_limit=$steps", "--base-url $url --call-limit $steps"
+SWEEP = "{'largest': {'sweep': [0.05, 0.06, 0.07, 0.08]}}"
+MATRIX = f"'circle-packing', '$agents:packer', seeds=$seeds, settings={SWEEP}"
+COMPARE = "compare -t circle-packing -a $agents:packer -k $seeds -o new " + " ".join(
+    f"-A largest=0.0{digit}" for digit in "5678"
+)
+SEARCH = "await igym.run('$agents:packer', 'circle-packing', out='run', settings={'attempts': $n})"
+INPUTS = [
+    Input(None, "", None, [
+        Row("--help", "Commands", None, "--help"),
+        Row("tasks list", "circle-packing", None, "tasks list"),
+        Row("tasks show", "circles", "igym.load_task('circle-packing').view",
+            "tasks show circle-packing"),
+        Row("doctor", "interpreter", None, "doctor"),
+        Row("calibrate, keyless", "held.out", "await use('igym.creativity').calibrate()",
+            "calibrate"),
+        Row("demo", "No recorded call was repeated", None, "demo"),
+    ]),
+    Input(100, "turns", None, [run_row("run", "$agents:talker")]),
+    Input(5, "turns", None, [run_row("run, litellm", "$agents:talker", "litellm/$model")]),
+    Input(30, "requests", f"{W}.outside()", [run_row("run, outside agent", "agent/agent.toml")]),
+    Input(10, "images", "await igym.run('$agents:looker', None, '$model', '$url', 'run')", [
+        run_row("run, images", "$agents:looker"),
+        Row("replay, images", "done", "await igym.replay('run')", "replay run"),
+        report_row("report, images", "run"),
+    ]),
+    Input(100, "files", f"{W}.project($n)", [
+        Row("--program, 5 edits", "score[ =]+[1-9]",
+            "await igym.run('aira-evo', igym.program_task('project', 'evaluator.py'), '$model', "
+            "'$url', 'new', settings={'steps': 5})",
+            "run --program project --evaluator evaluator.py -a aira-evo -A steps=5 -m $model "
+            "--base-url $url -o new"),
+    ], lambda n: Edits(lambda number: None)),
+    Input(1000, "turns", f"{W}.long_run($n)", [
+        Row("resume", "done", f"await igym.resume('run', {MORE})", f"resume run {MORE_FLAGS}"),
+        Row("restart", "done", f"await igym.resume('run', restart=True, {MORE})",
+            f"resume run --restart {MORE_FLAGS}"),
+        Row("fork", "done", f"await igym.fork('run', $steps, 'new', {MORE})",
+            f"fork run --at $steps -o new {MORE_FLAGS}"),
+        Row("replay", "limit", "await igym.replay('run')", "replay run"),
+        Row("show", "^$steps", "len(igym.open_run('run').steps)", "show run"),
+        Row("show --step", "Work", "(run := igym.open_run('run')).messages(run.step($last_call))",
+            "show run --step $last_call"),
+        Row("tail", "step $steps", None, "tail run"),
+        Row("stop", "limit", "await igym.stop('run')", "stop run"),
+        export_row("jsonl"),
+        export_row("atif"),
+        report_row("report, run", "run"),
+        Row("view, run", "<html", None, "view run"),
+    ], lambda n: Conversation(0)),
+    Input(100, "runs", f"{W}.many_runs($n, '$url', killed=False)", [
+        Row("ls", "( finished .*\n.*?){$n}", None, "ls all"),
+        report_row("report, folder of runs", "all"),
+    ], lambda n: Conversation(20)),
+    Input(100, "runs", f"{W}.many_runs($n, '$url', killed=True)", [
+        Row("ls, all killed", "( interrupted .*\n.*?){$n}", None, "ls all"),
+    ], lambda n: Conversation(20)),
+    Input(50, "attempts", SEARCH, [
+        Row("rescore", "finished", "await igym.rescore('run')", "rescore run"),
+        Row("judge, keyless", "lexical", "await igym.judge('run')", "judge run"),
+        report_row("report, search", "run"),
+        Row("gc", r"^\d|^Freed", "await igym.gc('run')", "gc run"),
+    ]),
+    Input(5, "attempts", SEARCH, [
+        Row("judge, model", "novelty[ =]+50", "await igym.judge('run', '$model', base_url='$url')",
+            "judge run --judge $model --base-url $url"),
+    ], Ratings),
+    Input(20, "runs", f"await igym.compare({MATRIX}, out='exp')", [
+        Row("compare, with its report", "largest=0.05",
+            f"(await igym.compare({MATRIX}, out='new')).statistics, igym.write_report('new')",
+            COMPARE),
+        Row("compare --dry-run", "pending", f"await use('igym.experiments').preview({MATRIX})",
+            f"{COMPARE} --dry-run"),
+        Row("compare, tables alone", "largest=0.05", "igym.open_experiment('exp').statistics",
+            "compare -o exp"),
+        Row("to_frame", "^$n$$", "len(igym.open_experiment('exp').to_frame())", None),
+        Row("tail, experiment", "$n of $n", None, "tail exp"),
+        report_row("report, experiment", "exp"),
+        Row("report --figures", "report.html", "igym.write_report('exp', figures='figures')",
+            "report exp --figures figures"),
+        Row("view, experiment", "<html", None, "view exp"),
+    ]),
+    Input(20_000, "rows", f"{W}.table($n)", [
+        Row("tasks new --csv", "Wrote", None, "tasks new new --csv table.csv --target label"),
+        Row("tasks check", "^ok", None, "tasks check ./task"),
+        Row("score", "^feasible|feasible=True",
+            "await use('igym.tasks').score_submission(igym.load_task('./task'), 'submission.csv')",
+            "score ./task submission.csv"),
+    ]),
+    Input(50, "runs", None, [
+        Row("runs of 10 turns at once", "^$n$$", f"{W}.crowd($n, '$url')", None),
+    ], lambda n: Conversation(10)),
+    Input(50, "MB", f"{W}.large_file($n)", [
+        Row("snapshot in a run", "finished", f"{W}.place_file()", None),
+    ]),
+    Input(1, "MB", f"{W}.large_submission($n)", [
+        Row("score in a run", "score=50+", f"{W}.place_file('./sum')", None),
+    ]),
+]  # fmt: skip
 
 
-async def _crowd(runs: int, writes: bool, limits: tuple[int, int], url: str) -> Figures:
-    resource.setrlimit(resource.RLIMIT_NOFILE, limits)
-    label = f"{'file-writing' if writes else 'plain'} tools, soft limit of {limits[0]} files"
-    everyone, figures, open_files = asyncio.Barrier(runs), {}, []
+def perform(command: list[str], expect: str, folder: Path) -> tuple[float, float]:
+    """Run a command, check what it prints, and return its wall time and CPU time."""
+    environment = os.environ | {"IGYM_HOME": f"{folder}/home", "OPENAI_API_KEY": "unused"}
+    began, before = time.perf_counter(), os.times()
+    with (
+        tempfile.TemporaryFile("w+") as log,
+        subprocess.Popen(
+            command, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=log, text=True
+        ) as process,
+    ):
+        output = browse(process) if "view" in command else process.communicate()[0]
+        process.wait()
+        spent = time.perf_counter() - began, sum(os.times()[2:4]) - sum(before[2:4])
+        if process.returncode > 0 or not re.search(expect, output, re.MULTILINE):
+            log.seek(0)
+            sys.exit(f"{shlex.join(command)} failed:\n{output[-2000:]}\n{log.read()[-2000:]}")
+    return spent
 
-    async def plain(turn: int) -> str:
-        if turn == 5 and await everyone.wait() == 0:
-            with suppress(OSError):
-                open_files.append(len(os.listdir("/proc/self/fd")))
-        return os.urandom(1024).hex()
 
-    async def writing(workspace: igym.ToolContext, turn: int) -> int:
-        return (workspace.folder / "result.txt").write_text(await plain(turn))
-
-    tools = [igym.tool(name="work")(writing if writes else plain)]
-
-    @igym.agent
-    async def agent(ctx: igym.Context) -> int:
-        messages = [igym.user("Work.")]
-        while (reply := await ctx.llm(messages, tools=tools)).tool_calls:
-            messages += [reply, *await ctx.dispatch(reply.tool_calls, tools)]
-        return sum(m.role == "tool" and not m.text.startswith("Error") for m in messages)
-
+def browse(viewer: subprocess.Popen[str]) -> str:
+    """Ask a viewer for its page, and for the overview until it has read every run. Then end it."""
     try:
-        with stopwatch(figures, label):
-            async with asyncio.TaskGroup() as group:
-                tasks = [
-                    group.create_task(igym.run(agent, None, MODEL, url, f"{label}/{number}"))
-                    for number in range(runs)
-                ]
-    except ExceptionGroup as failures:
-        return {f"{label}, s": f"FAILED: {failures.exceptions[0]!r:.120}"}
-    expect(all(task.result().output == 10 for task in tasks))
-    return figures | {f"{label}, peak MB": peak_mb(), f"{label}, open": sum(open_files)}
+        page = urlopen(address := viewer.stdout.readline().strip()).read().decode()
+        while json.load(urlopen(address.replace("/?", "/overview?")))["unread"]:
+            pass
+        return page
+    finally:
+        viewer.terminate()
 
 
-def stalls(server: Server, megabytes: int) -> Figures:
-    """One run snapshots a file this large, or has a hundredth of it scored, beside five others."""
-    return in_fresh_process(_stalls, megabytes)
+def measure(given: Input, size: int, server: Server, base: Path, cpu: bool) -> list[list[str]]:
+    """For each row: the seconds through the API, those through the CLI, and the API's notes."""
+    names = {"n": size, "steps": 2 * size, "last_call": 2 * size - 1, "seeds": size // 4}
+    names |= {"agents": HERE / "workloads.py", "model": "openai/scripted", "url": server.url}
+    work, saved = base / "work", base / "saved"
 
+    def seconds(code: str | None, words: str | None, expect: str) -> str:
+        if not (code or words):
+            return ""
+        shutil.rmtree(work)
+        shutil.copytree(saved, work, symlinks=True)
+        server.conversation = given.replies(size)
+        arguments = ["-c", PROGRAM % code] if code else ["-m", "igym", *words.split()]
+        *arguments, expect = (Template(each).substitute(names) for each in (*arguments, expect))
+        return f"{perform([sys.executable, *arguments], expect, work)[cpu]:.2f}"
 
-async def _stalls(megabytes: int) -> Figures:
-    Path("empty").touch()
-    first = partial(_run_with_file, "empty", "nothing")
-    figures = await _beside_others("first tool of a process", first)
-    return figures | await _snapshot(megabytes) | await _score(megabytes)
-
-
-async def _seconds(work: Awaitable[object]) -> float:
-    began = time.perf_counter()
-    await work
-    return time.perf_counter() - began
-
-
-async def _beside_others(label: str, heavy: Callable[[], Awaitable[object]]) -> Figures:
-    """The worst delays that the event loop, and other runs' steps, suffer during `heavy()`."""
-    lags, steps, figures = [], [], {}
-    ready, over = asyncio.Barrier(6), asyncio.Event()
-
-    async def nothing() -> None:
-        pass
-
-    @igym.agent
-    async def neighbour(ctx: igym.Context) -> None:
-        await ready.wait()
-        while not over.is_set():
-            steps.append(await _seconds(ctx.step(nothing)))
-            await asyncio.sleep(0.02)
-
-    async def watch_loop() -> None:
-        while not over.is_set():
-            lags.append(await _seconds(asyncio.sleep(0.001)) - 0.001)
-
-    async with asyncio.TaskGroup() as group:
-        for number in range(5):
-            group.create_task(igym.run(neighbour, out=f"{label}-{number}"))
-        await ready.wait()
-        group.create_task(watch_loop())
-        with stopwatch(figures, label):
-            await heavy()
-        over.set()
-    return figures | {
-        f"{label}, worst loop stall, ms": max(lags) * 1000,
-        f"{label}, worst step of another run, ms": max(steps) * 1000,
-    }
-
-
-async def _run_with_file(source: str, name: str, task: str | None = None) -> igym.RunResult:
-    @igym.tool
-    async def place(workspace: igym.ToolContext) -> None:
-        os.rename(source, workspace.folder / name)
-
-    @igym.agent
-    async def agent(ctx: igym.Context) -> None:
-        await ctx.call(place)
-
-    return await igym.run(agent, task, out=f"with-{name}")
-
-
-async def _snapshot(megabytes: int) -> Figures:
-    async def heavy() -> None:
-        await _run_with_file("random", "weights")
-
-    with open("random", "wb") as file:
-        file.writelines(os.urandom(10**6) for _ in range(megabytes))
-        os.fsync(file)
-    figures = await _beside_others("snapshot", heavy)
-    stored = sum(path.stat().st_size for path in Path("with-weights/blobs").rglob("*"))
-    expect(stored >= megabytes * 10**6)
-    return figures
-
-
-async def _score(megabytes: int) -> Figures:
-    async def heavy() -> None:
-        expect((await _run_with_file("ones", "answer.json", "./sum")).score == count)
-
-    count = megabytes * 5000
-    Path("ones").write_text(f"[{','.join('1' * count)}]")
-    Path("sum").mkdir()
-    Path("sum/instruction.md").write_text("Submit a list of numbers with a large sum.")
-    Path("sum/task.toml").write_text('direction = "maximize"\nsubmission = "answer.json"')
-    Path("sum/evaluate.py").write_text(
-        "from igym.tasks import read_json\n"
-        "def evaluate(submission):\n"
-        "    return sum(read_json(submission))\n"
-    )
-    return await _beside_others("scoring", heavy)
-
-
-def transports(server: Server, turns: int) -> Figures:
-    """The same conversation sent directly, and through litellm as a Mistral model."""
-    figures = {}
-    for label, model in (("direct", MODEL), ("litellm", "mistral/scripted")):
-        server.conversation = Conversation(turns)
-        figures |= in_fresh_process(_converse, label, model, server.url)
-        expect(len(server.conversation.requests) == turns + 1)
-    return figures
-
-
-async def _converse(label: str, model: str, url: str) -> Figures:
-    def watch(event: igym.Event) -> None:
-        if event.record.get("kind") == "llm":
-            marks.append((time.perf_counter(), time.process_time()))
-
-    os.environ["MISTRAL_API_KEY"] = os.environ["OPENAI_API_KEY"] = "unused"
-    began, marks = time.perf_counter(), []
-    await igym.run(AGENT, model=model, base_url=url, out=label, watch=watch)
-    return {
-        f"{label}, first reply, s": marks[0][0] - began,
-        f"{label}, CPU a turn, ms": (marks[-1][1] - marks[0][1]) / (len(marks) - 1) * 1000,
-        f"{label}, peak MB": peak_mb(),
-    }
-
-
-def start_up(server: Server, repeats: int) -> Figures:
-    """Medians of this many repeats."""
-    figures = {}
-    for words in (["--help"], ["run", "--help"], ["tasks", "list"], ["ls"]):
-        rounds = [{} for _ in range(repeats)]
-        for each in rounds:
-            time_command(each, " ".join(words), *words)
-        figures |= {label: statistics.median(r[label] for r in rounds) for label in rounds[0]}
-    return figures
-
-
-SECTIONS = {
-    "start": (start_up, "repeats", [7]),
-    "long": (long_run, "turns", [1000, 10_000]),
-    "ls": (listing, "runs", [100, 1000]),
-    "crowd": (crowd, "runs", [50, 500]),
-    "stall": (stalls, "MB", [100, 1000]),
-    "transport": (transports, "turns", [30, 300]),
-}
-
-
-def measure(name: str, server: Server, base: Path, quick: bool) -> None:
-    section, unit, sizes = SECTIONS[name]
-    sizes = [max(1, size // 10) for size in sizes] if quick else sizes
-    columns = []
-    for size in [1, *sizes]:
-        with tempfile.TemporaryDirectory(dir=base) as folder, chdir(folder):
-            columns.append(section(server, size))
-    del columns[0]  # that pass compiled the bytecode, which a user's installation has
-    print(f"\n{name}: {section.__doc__}")
-    print(" " * 58, *(f"{f'{size:,} {unit}':>13}" for size in sizes))
-    for label in dict.fromkeys(label for column in columns for label in column):
-        values = [column.get(label, "-") for column in columns]
-        cells = [f"{v:>13}" if isinstance(v, str) else f"{v:13,.3f}" for v in values]
-        with suppress(TypeError, IndexError):
-            cells.append(f"{values[1] / values[0]:6.1f}x")
-        print(f"{label:<58}", *cells, flush=True)
+    work.mkdir()
+    saved.mkdir()
+    seconds(given.build, None, "")
+    shutil.copytree(work, saved, symlinks=True, dirs_exist_ok=True)
+    (saved / "notes").write_text("")
+    cells = []
+    for row in given.rows:
+        cli, api = seconds(None, row.cli, row.expect), seconds(row.api, None, row.expect)
+        cells.append([api, cli, (work / "notes").read_text() if row.api else ""])
+    return cells
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", action="append", choices=SECTIONS)
-    parser.add_argument("--quick", action="store_true", help="a tenth of each size")
-    parser.add_argument("--dir", metavar="FOLDER", help="work here; it needs 3 GB")
+    parser.add_argument("rows", nargs="*", metavar="NAME", help="only rows whose names hold this")
+    parser.add_argument("--cpu", action="store_true", help="CPU time, less the sandbox's")
+    parser.add_argument("--dir", metavar="FOLDER", help="work here; it needs 2 GB")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory(dir=options.dir) as folder, Server() as server:
-        base = Path(folder).resolve()
-        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-        os.environ["PYTHONPYCACHEPREFIX"] = str(base / "bytecode")
-        for name in options.only or SECTIONS:
-            measure(name, server, base, options.quick)
+    for package in ("igym", "adapters", "tools", "checkpoints"):  # as an installation has them
+        compileall.compile_dir(HERE.parent / package, quiet=2)
+    print(f"Seconds of {'CPU' if options.cpu else 'wall'} time. The last column is the API's.\n")
+    print("| Feature | Usual input | API | CLI | API, ×10 | CLI, ×10 | Peak memory, ×10 |")  # noqa: RUF001
+    print("|---" * 7 + "|")
+    with Server() as server:
+        for given in INPUTS:
+            rows = [row for row in given.rows if any(n in row.name for n in options.rows or [""])]
+            columns = [[["", "", ""]] * len(rows)] * 2
+            sizes = [given.usual, 10 * given.usual] if given.usual else [0]
+            for place, size in enumerate(sizes if rows else []):
+                with tempfile.TemporaryDirectory(dir=options.dir) as folder:
+                    chosen, base = given._replace(rows=rows), Path(folder).resolve()
+                    columns[place] = measure(chosen, size, server, base, options.cpu)
+            amount = f"{given.usual:,} {given.unit}" if given.usual else ""
+            for row, usual, larger in zip(rows, *columns, strict=True):
+                print("|", " | ".join([row.name, amount, *usual[:2], *larger]), "|", flush=True)
 
 
 if __name__ == "__main__":
