@@ -54,7 +54,7 @@ def pack(value: Any, scrub: Scrubber, allowance: int = sys.maxsize) -> dict[str,
     data = visit(value)
     shared, clipped = texts.shared(scrub, allowance)
     uris = list(_previews(images, allowance))
-    return {"data": data, "texts": shared, "clipped": clipped, "images": uris}
+    return {"data": data, "texts": shared, "clipped": len(clipped), "images": uris}
 
 
 def _previews(images: Iterable[Image], allowance: int) -> Iterator[str | None]:
@@ -73,15 +73,15 @@ class Texts:
         self._numbers: dict[str, int] = {"": 0}
         self._code: set[int] = set()
 
-    def add(self, text: str, *, code: bool = False) -> int:
+    def add(self, text: str | None, *, code: bool = False) -> int:
         """Store a text and return its number. 0 is the empty text."""
-        number = self._numbers.setdefault(text, len(self._numbers))
+        number = self._numbers.setdefault(text or "", len(self._numbers))
         if code:
             self._code.add(number)
         return number
 
-    def shared(self, scrub: Scrubber, allowance: int) -> tuple[list[str], int]:
-        """The texts, about `allowance` characters in all, and how many were clipped."""
+    def shared(self, scrub: Scrubber, allowance: int) -> tuple[list[str], list[int]]:
+        """The texts, about `allowance` characters in all, and the numbers of the clipped ones."""
         texts = list(self._numbers)
         weights = [CODE if number in self._code else 1 for number in range(len(texts))]
         sizes = list(zip(map(len, texts), weights, strict=True))
@@ -104,4 +104,4 @@ class Texts:
         for number, tail, length in zip(clipped, scrub.many(tails), lengths, strict=True):
             marker = f"\n[… {length - limit * weights[number]:,} characters left out …]\n"
             texts[number] = texts[number][:-_MARGIN] + marker + tail[_MARGIN:]
-        return texts, len(clipped)
+        return texts, clipped
