@@ -78,10 +78,10 @@ class Ledger:
         self.seconds = record["t"]
         if "cpu" in record:
             self.cpu.update(record["cpu"])
-        if record["type"] == "start":
-            self.started[record["id"]] = record
-        elif record["type"] == "step":
+        if record["type"] == "step":
             self._step(record)
+        elif record["type"] == "start":
+            self.started[record["id"]] = record
         elif record["type"] == "wake":
             self.started.pop(record["id"], None)
         elif record["type"] == "note":

@@ -45,16 +45,16 @@ class JournalWriter:
         ledger: Ledger,
         *,
         watch: Watcher | None,
-        cpu_seconds: Callable[[], Mapping[str, float]],
         on_error: Callable[[CheckpointError], None],
     ) -> None:
         self.journal = journal
         self.ledger = ledger
         self.images = ImageStore(RunFolder(folder).images, writable=journal is not None)
         self.clock = Clock(ledger.seconds)
+        self.cpu_seconds: Mapping[str, float] = {}
+        """The sandbox's running count for each of its executors, once there is a sandbox."""
         self._folder = folder
         self._watch = watch
-        self._cpu_seconds = cpu_seconds
         self._on_error = on_error
         self._best = self._best_score()
 
@@ -73,7 +73,7 @@ class JournalWriter:
 
         assert self.journal
         record["t"] = self.clock.now()
-        for executor, seconds in self._cpu_seconds().items():
+        for executor, seconds in self.cpu_seconds.items():
             if seconds > self.ledger.cpu.get(executor, 0):
                 record.setdefault("cpu", {})[executor] = seconds
         self.journal.append(record, written, sync=sync)

@@ -98,12 +98,7 @@ class Driver:
     ) -> None:
         self._folder, self._ledger, self._setup, self._journal = folder, ledger, setup, journal
         self._writer = writer = JournalWriter(
-            folder.path,
-            journal,
-            ledger,
-            watch=watch,
-            cpu_seconds=lambda: self._workspaces.cpu,
-            on_error=lambda error: self._steps.halt(error),
+            folder.path, journal, ledger, watch=watch, on_error=lambda e: self._steps.halt(e)
         )
         attempts, task = ledger.attempts, setup.task
         self._admission = admission = Admission(

@@ -78,7 +78,8 @@ class AgentTasks:
         self._root = root
         self.tasks: set[asyncio.Task[Any]] = set()
         self.turns = 0
-        self._settled = True
+        self.alone = True
+        """One task is left, and the exits of all others have had their effect."""
 
     def start(self, coroutine: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         """Run the agent function as the root task."""
@@ -87,18 +88,13 @@ class AgentTasks:
             loop.set_task_factory(_TaskFactory(factory))
         task = asyncio.Task(AgentTask(self, self._root, coroutine))
         self.adopt(task)
-        self._settled = True
+        self.alone = True
         return task
 
     def adopt(self, task: asyncio.Task[Any]) -> None:
         self.tasks.add(task)
-        self._settled = False
+        self.alone = False
         task.add_done_callback(self.tasks.discard)
-
-    @property
-    def alone(self) -> bool:
-        """One task is left, and the exits of all others have had their effect."""
-        return self._settled
 
     @types.coroutine
     def idle(self) -> Generator[None, None, None]:
@@ -110,7 +106,7 @@ class AgentTasks:
             yield  # As `asyncio.sleep(0)` does, at a third of its cost.
             quiet = quiet + 1 if self.turns == before else 0
             if quiet == _QUIET_TURNS or not callbacks:
-                self._settled = len(self.tasks) == 1
+                self.alone = len(self.tasks) == 1
                 return
 
 
@@ -127,7 +123,7 @@ class _TaskFactory:
         parent.children += 1
         child = AgentTask(parent.family, f"{parent.path}.{parent.children}", coroutine)
         child.resumed = parent.resumed
-        parent.family._settled = False  # an eager task runs before it can be adopted
+        parent.family.alone = False  # an eager task runs before it can be adopted
         task = self._create(loop, child, options)
         parent.family.adopt(task)
         return task

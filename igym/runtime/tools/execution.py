@@ -113,7 +113,8 @@ class ToolCalls:
         """Call a plain function as a step, and return its value or raise its error."""
 
         async def body(step: Step) -> StepFields:
-            await self._admit(step, may_submit=False)
+            if self._steps.held:
+                await self._admit(step, may_submit=False)
             return {"value": self._pack(await self._await_or_thread(call))}
 
         name = getattr(call.func, "__name__", type(call.func).__name__)

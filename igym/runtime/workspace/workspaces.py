@@ -106,7 +106,10 @@ class Workspaces:
         except UsageError as error:
             raise SandboxError(str(error)) from None
         shared = [self._folder.workspaces, *filter(None, [self._data])]
-        return Sandbox(config, self._folder.sandbox, hidden=self._hidden, shared=shared)
+        sandbox = Sandbox(config, self._folder.sandbox, hidden=self._hidden, shared=shared)
+        if self._writer:
+            self._writer.cpu_seconds = sandbox.cpu
+        return sandbox
 
     @cached_property
     def _hidden(self) -> list[Path]:
@@ -127,11 +130,6 @@ class Workspaces:
         """Whether commands may use the network."""
         config = self._ledger.config.sandbox
         return config.network or config.kind == "none"
-
-    @property
-    def cpu(self) -> dict[str, float]:
-        """The CPU seconds of the commands of each executor that this process has met."""
-        return self.sandbox.cpu if "sandbox" in vars(self) else {}
 
     async def printed(self, most: int) -> dict[str, str]:
         """`Sandbox.printed`, if a command has been run."""
