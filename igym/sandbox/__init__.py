@@ -12,6 +12,7 @@ from igym.sandbox.guest.executor.jobs import STRANDED
 from igym.sandbox.mount_scan import MountScan
 from igym.sandbox.outcome import Outcome
 from igym.sandbox.sandbox import Sandbox
+from igym.sandbox.scripts import opening_imports
 from igym.sandbox.workspace import WorkspacePaths
 
 Area = WorkspacePaths
@@ -29,5 +30,6 @@ __all__ = [
     "SandboxConfig",
     "WorkspacePaths",
     "diagnose",
+    "opening_imports",
     "resolve",
 ]

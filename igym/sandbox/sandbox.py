@@ -22,6 +22,7 @@ from igym.sandbox.guest.loop import reuse_large_buffers
 from igym.sandbox.link import ExecutorLink, LinkLost
 from igym.sandbox.mount_scan import MountScan
 from igym.sandbox.outcome import Outcome
+from igym.sandbox.scripts import script_of
 from igym.sandbox.workspace import WorkspacePaths
 
 IDLE_SECONDS = 15 * 60.0
@@ -219,6 +220,8 @@ class Sandbox:
         request: dict[str, Any] = {"op": op, "workspace": paths, "key": key, "text": text}
         request |= {"timeout": timeout, "env": {**passed, **env}, "cores": [*cores]}
         request |= {"output_limit": output_limit}
+        if op == "shell" and (script := script_of(text, paths["cwd"])):
+            request["script"] = script
         if endpoint:
             reuse_large_buffers()
             request["endpoint"] = {"env": dict(endpoint.env), "most_bytes": endpoint.most_bytes}

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -14,10 +14,11 @@ from anyio import to_thread
 from igym.errors import ScorerError, UsageError
 from igym.sandbox import MountScan, Outcome, SandboxConfig
 from igym.tasks.environment import is_installed_environment
-from igym.tasks.folder.kit import LAUNCHER, kit
+from igym.tasks.folder.kit import early_imports, kit, launcher
 from igym.tasks.folder.manifest import EvaluatorTable
 from igym.tasks.guest.files import MB, short, tail
 from igym.tasks.guest.guard import Guard
+from igym.tasks.guest.runner import TIMES
 from igym.tasks.guest.verdict import Infeasible, Measured
 from igym.tasks.scoring.confined import run_sandboxed, scratch_folder
 from igym.tasks.scoring.feedback import instance_results
@@ -27,7 +28,7 @@ _LIMITS = ("memory", "processes", "disk")
 _LINKED = (".git", "openevolve_output")
 _COPIED_FILES, _COPIED_BYTES = 2000, 64 * MB
 _SCRIPT = """
-export PYTHONPATH="$PWD/site:$PWD/kit${{PYTHONPATH:+:$PYTHONPATH}}" {times}
+export PYTHONPATH={path}"${{PYTHONPATH:+:$PYTHONPATH}}" {times}
 exec >stdout
 cd {cwd} && exec /bin/sh -c {command} evaluator {arguments}
 """
@@ -117,13 +118,19 @@ class EvaluatorProgram:
         return bool(self.settings.validator)
 
     async def _call(self, function: str, path: Path) -> Any:
-        file = Path(self.settings.python)
-        inside, script = ".", shlex.quote(str(self.folder / file))
-        if self.settings.openevolve:  # It runs from the copy, since it may write beside itself.
-            inside, script = shlex.quote(f"./{file.parent}"), f'"$PWD"/{shlex.quote(file.name)}'
-        arguments = f'{script} {shlex.quote(function)} "$1" "$2/reply"'
-        command = f'cd {inside} && exec python "$2/run.py" {arguments} >&2'
-        outcome, output = await self._run(command, path, "reply")
+        def launch(work: Path, cwd: Path, submission: Path) -> str:
+            script = self.folder / self.settings.python
+            imports = early_imports(script, submission if self.settings.openevolve else None)
+            if self.settings.openevolve:  # It runs from the copy, since it may write beside itself.
+                script = cwd / self.settings.python
+                cwd = script.parent
+            arguments = str(script), function, str(submission), str(work / "reply")
+            path, guard = self._equip(work, submission)
+            text = launcher(imports, str(cwd), path, self._variables, guard, *arguments)
+            (work / "run.py").write_text(text)
+            return "python run.py"
+
+        outcome, output = await self._run(launch, path, "reply")
         if not output:
             raise self._crashed(outcome, "")
         reply = json.loads(output)
@@ -140,15 +147,34 @@ class EvaluatorProgram:
     async def _command(self, command: str, path: Path) -> Any:
         """The last line that `command` prints, as a number or JSON if it is one."""
         script, places = _PLACEHOLDER.subn('"$1"', command.strip())
-        outcome, output = await self._run(script if places else f'{script} "$1"', path, "stdout")
+        script = script if places else f'{script} "$1"'
+
+        def launch(work: Path, cwd: Path, submission: Path) -> str:
+            guard = Guard(str(submission), [str(self.folder)])
+            if self.guarded and guard.in_script(script, [str(submission)], str(self.folder)):
+                raise self._stopped()
+            return _SCRIPT.format(
+                path=shlex.quote(self._equip(work, submission)[0]),
+                times=" ".join(map("=".join, self._variables.items())),
+                cwd=shlex.quote(str(cwd)),
+                command=shlex.quote(script),
+                arguments=shlex.join([str(submission), str(work)]),
+            )
+
+        outcome, output = await self._run(launch, path, "stdout")
         verdict = _parse(output.strip())
         _raise_refusal(verdict)
         if not outcome.ok:
             raise self._crashed(outcome, output)
         return verdict
 
-    async def _run(self, command: str, path: Path, result: str) -> tuple[Outcome, str]:
-        """Runs `command` with the submission as $1 and the scratch folder as $2; reads `result`."""
+    async def _run(
+        self, launch: Callable[[Path, Path, Path], str], path: Path, result: str
+    ) -> tuple[Outcome, str]:
+        """Runs a command in a scratch folder, and reads the file `result` there.
+
+        `launch` makes the command of that folder, the evaluator's, and the copied submission.
+        """
         settings, config = self.settings, self._config()
         writable = [self._path(name) for name in settings.writable]
         outside = sorted([*map(self._path, settings.mounts), *writable])
@@ -162,19 +188,11 @@ class EvaluatorProgram:
         around = _around(self.folder, self.sandbox.mounts)
         links = {f"task{entry}": entry for entry in [*linked, *outside, *around]}
         async with scratch_folder(copies, links) as work:
-            cwd = f"{work}/task{self.folder}" if copied else str(self.folder)
-            submission = str(work / copy)
-            await to_thread.run_sync(self._equip, work, command, submission)
-            script = _SCRIPT.format(
-                times=" ".join(f"IGYM_{k.upper()}={v!r}" for k, v in self.times.items()),
-                cwd=shlex.quote(cwd),
-                command=shlex.quote(command),
-                arguments=shlex.join([submission, str(work)]),
-            )
+            cwd = Path(f"{work}/task{self.folder}") if copied else self.folder
             outcome = await run_sandboxed(
                 config,
                 work,
-                script,
+                await to_thread.run_sync(launch, work, cwd, work / copy),
                 timeout=settings.timeout,
                 readable=[self.folder, *self.readable],
                 writable=writable,
@@ -198,20 +216,21 @@ class EvaluatorProgram:
                 raise Infeasible(f"The program ended its evaluation, with no result:\n{outcome}")
             return outcome, as_given(output)
 
-    def _equip(self, work: Path, command: str, submission: str) -> None:
-        """Makes `igym.tasks` importable in the scratch folder, and sets the guard."""
+    def _equip(self, work: Path, submission: Path) -> tuple[str, str]:
+        """The `PYTHONPATH` with the kit and the guard, and the line of Python that sets that."""
         (work / "kit").write_bytes(kit())
-        (work / "run.py").write_text(LAUNCHER)
-        if self.guarded:
-            trusted = [str(self.folder), str(work / "kit")]
-            if Guard(submission, trusted).in_script(command, [submission], str(self.folder)):
-                raise self._stopped()
-            (work / "site").mkdir()
-            (work / "site/sitecustomize.py").write_text(
-                "from igym.tasks.guest.guard import Guard\n"
-                f"Guard({submission!a}, {trusted!a}, {str(work / 'task')!a})"
-                f".install({str(work / 'alarm')!a})"
-            )
+        if not self.guarded:
+            return f"{work}/kit", ""
+        watched = str(submission), [str(self.folder), f"{work}/kit"], f"{work}/task"
+        alarm = f"{work}/alarm"
+        guard = f"from igym.tasks.guest.guard import Guard; Guard{watched!a}.install({alarm!a})"
+        (work / "guard").mkdir()
+        (work / "guard/sitecustomize.py").write_text(guard)
+        return f"{work}/guard:{work}/kit", guard
+
+    @property
+    def _variables(self) -> dict[str, str]:
+        return {TIMES[name]: repr(seconds) for name, seconds in self.times.items()}
 
     def _path(self, name: str) -> Path:
         path = Path(os.path.normpath(self.folder / os.path.expanduser(name)))

@@ -1,7 +1,4 @@
-"""Calls an evaluator in Python. It runs once for each submission, so it imports little.
-
-Its arguments: SCRIPT evaluate|validate|OPENEVOLVE_SETTINGS SUBMISSION REPLY_FILE
-"""
+"""Calls an evaluator in Python. It runs once for each submission, so it imports little."""
 
 from __future__ import annotations
 
@@ -91,10 +88,9 @@ def call_openevolve(script: str, settings: Any, submission: str, reply_file: str
     return openevolve.verdict(module, lambda function: finished(function(submission)), **settings)
 
 
-def main() -> None:
-    script, function, submission, reply_file = sys.argv[1:]
+def main(script: str, function: str, submission: str, reply_file: str) -> None:
+    """`function` is "evaluate", "validate", or the settings of an OpenEvolve evaluator in JSON."""
     reply: dict[str, Any]
-    del sys.argv[1:]
     try:
         if function.startswith("{"):
             value = call_openevolve(script, json.loads(function), submission, reply_file)

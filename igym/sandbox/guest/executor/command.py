@@ -6,7 +6,7 @@ import os
 import signal
 
 from .jail import Jail
-from .jobs import ExecutorJob, describe_exit, ended_note, shell_status
+from .jobs import SHELL, ExecutorJob, describe_exit, ended_note, shell_status
 from .limits import size
 
 _LONGEST_ARGUMENT = 100_000
@@ -30,8 +30,7 @@ class ShellCommand:
             extra.append(os.open(path, os.O_RDONLY))
             os.unlink(path)
             script = b'eval "$(cat <&3)" 3<&-'
-        shell = next(p for p in ("/bin/bash", "/usr/bin/bash", "/bin/sh") if os.path.exists(p))
-        argv = [shell, "-c", os.fsdecode(script), os.path.basename(shell)]
+        argv = [SHELL, "-c", os.fsdecode(script), os.path.basename(SHELL)]
         try:
             self._tree = jail.start(argv, job, extra, self._exited, self._exceeded)
         finally:

@@ -15,7 +15,7 @@ from ..files import identity, listing, remove_tree
 from ..isolation import grants
 from ..loop import Message
 from .jobs import ExecutorJob
-from .limits import pin, thread_counts
+from .limits import restrain, thread_counts
 from .tree import ProcessTree, ProcessTrees
 from .writers import Writers
 
@@ -24,9 +24,12 @@ if TYPE_CHECKING:
     from ..isolation.handover import Handover
     from ..isolation.policy import Isolation, IsolationPolicy
     from .endpoint import Endpoint
+    from .warm import WarmInterpreters
 
 PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _LOST = "HOME and the temporary folder (/tmp or $TMPDIR) were lost, and start empty again."
+_STEERING = ("PATH", "PYTHON", "HOME", "TMPDIR", "BASH_ENV", "LD_PRELOAD")
+"""Variables that could lead a warm interpreter, outside the jail, to what code has written."""
 _SYSTEM_PATH = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"]
 
 
@@ -42,12 +45,17 @@ class JailTemplate:
         self.settings, self.trees = settings, trees
         launchers = self._launchers()
         self.policy: IsolationPolicy | None = None
+        self.warm: WarmInterpreters | None = None
         if settings["isolate"]:
             from ..isolation import policy
 
             readable = [PACKAGE, settings["cloudpickle"]]
             self.policy = policy.IsolationPolicy(settings, readable, trees.limits.memory)
             self.policy.grants.add(launchers, grants.READ)
+            if self.policy.namespaces:  # Without them, code could stop a warm interpreter.
+                from . import warm
+
+                self.warm = warm.WarmInterpreters(settings["scratch"])
         self.environment = self._environment(launchers)
 
     def _launchers(self) -> list[str]:
@@ -110,7 +118,7 @@ class Jail:
     """One workspace, ready to run processes. It has a private folder for `HOME` and `TMPDIR`."""
 
     def __init__(self, template: JailTemplate, workspace: Message, writers: Writers) -> None:
-        self.settings, self.trees = template.settings, template.trees
+        self._template, self.settings, self.trees = template, template.settings, template.trees
         self.workspace, self.writers = workspace, writers
         self.fingerprint = fingerprint(workspace)
         self._private = os.path.join(self.settings["scratch"], str(self.trees.next_tag())[-6:])
@@ -123,7 +131,7 @@ class Jail:
                 template.policy, workspace, self._private, self.trees.loop, self.trees.charge
             )
         inside = self.isolation.private if self.isolation else self._private
-        self._environment = {**template.environment, "TMPDIR": inside, "HOME": inside + "/home"}
+        self._own = {"TMPDIR": inside, "HOME": inside + "/home"}
         self._tags: set[int] = set()
         self._furniture = {*listing(self._private), ".cells"}  # The kernel keeps sources there.
         # Being in the workspace's snapshots, this file outlasts the jail and the machine.
@@ -182,8 +190,12 @@ class Jail:
 
     def _spawn(self, argv: list[str], job: ExecutorJob, tag: int, fds: list[int]) -> int:
         """Start `argv` in its own session. `fds` become its descriptors 1, 2 and so on."""
+        if job.script and (forked := self._fork_warm(job, job.script, tag, fds[0])):
+            return forked
         handover = self._open(job.endpoint) if job.endpoint else None
-        environment = {**self._environment, **job.env, processes.VARIABLE: str(tag)}
+        limits = self.trees.limits
+        environment = {**self._template.environment, **self._own, **job.env}
+        environment[processes.VARIABLE] = str(tag)
         environment.update(job.endpoint.env if job.endpoint else {})
         environment.update(thread_counts(environment, job.cores))
         ours, theirs = socket.socketpair()
@@ -191,9 +203,8 @@ class Jail:
         def child() -> None:
             report = socket.socket(fileno=_aside(theirs.fileno()))
             try:
-                if job.cores:
-                    pin([os.getpid()], job.cores, widen=True)
-                listeners = self._prepare(tag, fds, bool(handover))
+                restrain(tag, job.cores, limits.disk, limits.processes)
+                listeners = self._prepare(fds, bool(handover))
                 if listeners:
                     socket.send_fds(report, [b" "], listeners)
                 os.execve(argv[0], argv, environment)
@@ -216,6 +227,20 @@ class Jail:
             raise OSError(reason.decode(errors="replace"))
         return pid
 
+    def _fork_warm(self, job: ExecutorJob, script: Message, tag: int, output: int) -> int | None:
+        """Start a script from a warm interpreter, unless it might start otherwise in this jail."""
+        warm, limits = self._template.warm, self.trees.limits
+        steered = any(name.startswith(_STEERING) for name in job.env)
+        if not (warm and self.isolation) or self._tags or steered or job.endpoint:
+            return None
+        joined, layers, code = self.isolation.walls(handover=False)
+        order = {**script, "cwd": self.workspace["cwd"], "tag": tag, "cores": [*job.cores]}
+        order.update(disk=limits.disk, processes=limits.processes, filter=code.hex())
+        order.update(namespaces=len(joined) - 1, env={**self._own, processes.VARIABLE: str(tag)})
+        environment = {**self._template.environment, **job.env}
+        environment.update(thread_counts(environment, job.cores))
+        return warm.fork(order, environment, [output, *joined, *layers])
+
     def _open(self, endpoint: Endpoint) -> Handover | None:
         """Let the next process reach `endpoint`: by a port or, where there is none, a handover."""
         if listener := self.isolation.tcp_socket() if self.isolation else socket.socket():
@@ -225,12 +250,9 @@ class Jail:
 
         return Handover(endpoint.port, endpoint.serve)
 
-    def _prepare(self, tag: int, fds: list[int], handover: bool) -> list[int]:
-        os.setsid()
-        processes.mark(tag)
+    def _prepare(self, fds: list[int], handover: bool) -> list[int]:
         for number in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_DFL)
-        self.trees.limits.impose()
         sources = list(map(_aside, fds))
         listeners = list(map(_aside, self.isolation.enter(handover))) if self.isolation else []
         os.chdir(self.workspace["cwd"])

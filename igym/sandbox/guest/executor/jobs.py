@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import signal
 import time
 from collections.abc import Callable
@@ -13,6 +14,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .endpoint import Endpoint
 
+SHELL = next(filter(os.path.exists, ("/bin/bash", "/usr/bin/bash")), "/bin/sh")
 STRANDED = "The program gave up waiting for its model, or for iGym to be resumed."
 _KILLED = (128 + signal.SIGKILL, 128 + signal.SIGTERM)
 
@@ -25,6 +27,8 @@ class ExecutorJob:
         self.op: str = request["op"]
         self.workspace: str = request["workspace"]["name"]
         self.text: str = request["text"]
+        self.script: Message | None = request.get("script")
+        """Is there if the command only runs a Python script."""
         self.env: dict[str, str] = request["env"]
         self.timeout: float | None = request["timeout"]
         self.cores: set[int] = set(request["cores"])

@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 
 from ..files import read
-from ..processes import ps
+from ..processes import mark, ps
 
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _THREAD_COUNTS = (
@@ -103,22 +103,27 @@ class CommandLimits:
         self.processes = processes or default_processes()
         self.disk = disk
 
-    def impose(self) -> None:
-        """Have the kernel hold the calling process back between two measurements."""
-        limits = {resource.RLIMIT_CORE: 0}
-        if self.disk:
-            limits[resource.RLIMIT_FSIZE] = self.disk
-        # This one counts every thread of the user's, so it comes on top of those that exist.
-        threads = read("/proc/loadavg").rpartition(b"/")[2].split()
-        if threads:
-            limits[resource.RLIMIT_NPROC] = int(threads[0]) + 16 * max(self.processes, 1024)
-        for limit, value in limits.items():
-            soft = resource.getrlimit(limit)[0]
-            if soft == resource.RLIM_INFINITY or value < soft:
-                with suppress(OSError, ValueError):
-                    resource.setrlimit(limit, (value, value))
-        with suppress(OSError), open("/proc/self/oom_score_adj", "wb", buffering=0) as file:
-            file.write(b"1000")
+
+def restrain(tag: int, cores: set[int], disk: int | None, processes: int) -> None:
+    """Make the calling process the first of a command, held back between two measurements."""
+    os.setsid()
+    mark(tag)
+    if cores:
+        pin([os.getpid()], cores, widen=True)
+    limits = {resource.RLIMIT_CORE: 0}
+    if disk:
+        limits[resource.RLIMIT_FSIZE] = disk
+    # This one counts every thread of the user's, so it comes on top of those that exist.
+    threads = read("/proc/loadavg").rpartition(b"/")[2].split()
+    if threads:
+        limits[resource.RLIMIT_NPROC] = int(threads[0]) + 16 * max(processes, 1024)
+    for limit, value in limits.items():
+        soft = resource.getrlimit(limit)[0]
+        if soft == resource.RLIM_INFINITY or value < soft:
+            with suppress(OSError, ValueError):
+                resource.setrlimit(limit, (value, value))
+    with suppress(OSError), open("/proc/self/oom_score_adj", "wb", buffering=0) as file:
+        file.write(b"1000")
 
 
 class UsageMeter:

@@ -70,5 +70,6 @@ class Ruleset:
         finally:
             os.close(fd)
 
-    def enforce(self) -> None:
-        call("syscall", _RESTRICT_SELF, self.fd, 0)
+
+def enforce(ruleset: int) -> None:
+    call("syscall", _RESTRICT_SELF, ruleset, 0)

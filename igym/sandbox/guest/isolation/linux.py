@@ -9,6 +9,8 @@ import struct
 _libc = ctypes.CDLL(None, use_errno=True)
 
 _SET_DUMPABLE, _SET_CHILD_SUBREAPER, _SET_NO_NEW_PRIVS = 4, 36, 38
+_AMBIENT, _RAISE, _CHROOT, _ADMIN = 47, 2, 18, 21
+_CAPABILITIES = struct.pack("Ii", 0x20080522, 0)
 
 
 def call(function: str, *arguments: int | str | bytes | None) -> int:
@@ -38,7 +40,15 @@ def forbid_tracing() -> None:
     call("prctl", _SET_DUMPABLE, 0, 0, 0, 0)
 
 
+def keep_privileges() -> None:
+    """Keep the capabilities that entering namespaces takes in the next program, as root would."""
+    needed = 1 << _CHROOT | 1 << _ADMIN
+    call("capset", _CAPABILITIES, struct.pack("3I12x", needed, needed, needed))
+    for capability in (_CHROOT, _ADMIN):
+        call("prctl", _AMBIENT, _RAISE, capability, 0, 0)
+
+
 def drop_privileges() -> None:
     """Give up every capability for good. Without this, root reads any process's environment."""
     call("prctl", _SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-    call("capset", struct.pack("Ii", 0x20080522, 0), bytes(24))
+    call("capset", _CAPABILITIES, bytes(24))

@@ -238,7 +238,8 @@ class Namespaces:
         self.root = f"/proc/{self._pid}/root"
         """Leads from outside to the jail's root folder."""
         names = ["pid", "mnt", "ipc", *([] if network else ["net"])]
-        self._namespaces = [os.open(f"/proc/{self._pid}/ns/{n}", os.O_RDONLY) for n in names]
+        self.fds = [os.open(f"/proc/{self._pid}/ns/{n}", os.O_RDONLY) for n in names]
+        """The process table's, and then those that a process joins by itself."""
         self._lifeline.setblocking(False)
         loop.watch(self._lifeline.fileno(), self.report_orphans)
 
@@ -250,25 +251,21 @@ class Namespaces:
 
     def fork(self, child: Callable[[], None]) -> int:
         """Run `child` in a new process that has the jail's process table."""
-        return _fork_after(lambda: call("setns", self._namespaces[0], 0), child)
+        return _fork_after(lambda: call("setns", self.fds[0], 0), child)
 
     def tcp_socket(self) -> socket.socket:
         """A socket in the jail's own network. A throwaway thread goes in to make it."""
         from concurrent.futures import ThreadPoolExecutor
 
         def make() -> socket.socket:
-            call("setns", self._namespaces[-1], _NET)
+            call("setns", self.fds[-1], _NET)
             return socket.socket()
 
         with ThreadPoolExecutor(1) as thread:
             return thread.submit(make).result()
 
-    def enter(self) -> None:
-        for fd in self._namespaces[1:]:
-            call("setns", fd, 0)
-
     def close(self) -> None:
         self._loop.unwatch(self._lifeline.fileno())
         self._lifeline.close()
-        for fd in self._namespaces:
+        for fd in self.fds:
             os.close(fd)

@@ -21,6 +21,17 @@ def _is_shown(path: str, scan: Message) -> bool:
     return any(within(root, path) or within(path, root) for root in scan["roots"])
 
 
+def confine(joined: Iterable[int], layers: Iterable[int], code: bytes) -> None:
+    """Put the calling process behind an `Isolation`'s `walls`, for good."""
+    for fd in joined:
+        linux.call("setns", fd, 0)
+    linux.drop_privileges()
+    for fd in layers:
+        landlock.enforce(fd)
+    if code:
+        seccomp.enforce(code)
+
+
 class ShownRules:
     """A second layer of Landlock, which keeps code from what is private in the data and mounts.
 
@@ -207,15 +218,15 @@ class Isolation:
             return self._namespaces.tcp_socket()
         return socket.socket() if self._policy.sockets else None
 
+    def walls(self, handover: bool) -> tuple[list[int], list[int], bytes]:
+        """The descriptors of its namespaces and its Landlock layers, and its seccomp filter."""
+        joined = self._namespaces.fds if self._namespaces else []
+        return joined, [layer.fd for layer in self._layers], self._policy.filters.get(handover, b"")
+
     def enter(self, handover: bool) -> list[int]:
         """Confine the calling process for good, and return what to hand to `supervise`."""
-        if self._namespaces:
-            self._namespaces.enter()
-        linux.drop_privileges()
-        for layer in self._layers:
-            layer.enforce()
-        if self._policy.filters:
-            seccomp.enforce(self._policy.filters[handover])
+        joined, layers, code = self.walls(handover)
+        confine(joined[1:], layers, code)
         if self._namespaces:
             return []
         guarded = not self._policy.sockets and self._policy.abi < landlock.UNIX_SOCKETS
