@@ -18,7 +18,8 @@ def within(path: str, folder: str) -> bool:
 def lineage(path: str) -> Iterator[str]:
     """An absolute path and the folders above it, nearest first."""
     yield path
-    while path != (path := os.path.dirname(path)):
+    while path != "/":
+        path = path.rpartition("/")[0] or "/"
         yield path
 
 

@@ -111,7 +111,7 @@ def is_credential(path: str) -> bool:
         import re  # The executor starts sooner without it.
 
         return bool(re.search(b"(?im)" + b"|".join(_GIT_SECRETS), read(path)))
-    name = os.path.basename(path).lower().lstrip("#").rstrip("#~")
+    name = path.rpartition("/")[2].lower().lstrip("#").rstrip("#~")
     named = name in _CREDENTIALS or name.rpartition(".")[0] in _CREDENTIALS
     named = named or name.endswith(".env")  # as in prod.env
     return (named or name.startswith((".env.", ".env_", ".env-"))) and not is_environment(path)
@@ -122,21 +122,21 @@ def is_environment(folder: str) -> bool:
     return any(os.path.exists(f"{folder}/{name}") for name in ("pyvenv.cfg", "conda-meta"))
 
 
-def carve(path: str, holes: Collection[str], split: Collection[str] = ()) -> Iterator[str]:
-    """The fewest paths that cover everything beneath `path` except `holes`.
+def carve(paths: Iterable[str], holes: Collection[str], split: Collection[str] = ()) -> Iterator[str]:
+    """The fewest paths that cover everything beneath `paths` except `holes`.
 
     The folders in `split` are covered entry by entry too, which leaves out what appears in them
     later. Wherever entries are listed, credentials are left out.
     """
     omitted = set(holes)
-    divided = {above for each in (*holes, *split) if within(each, path) for above in lineage(each)}
-    queue = [path]
+    divided = {above for each in (*holes, *split) for above in lineage(each)}
+    queue = list(paths)
     while queue:
         part = queue.pop()
         if part not in divided:
             yield part
         elif part not in omitted:
-            entries = (os.path.join(part, name) for name in listing(part))
+            entries = (f"{part.rstrip('/')}/{name}" for name in listing(part))
             queue += (entry for entry in entries if not is_credential(entry))
 
 
@@ -162,14 +162,16 @@ class Grants:
         self.rules.update((os.path.realpath(path), HIDE) for path in paths)
 
     def rule_for(self, path: str) -> str:
-        return next((self.rules[each] for each in lineage(path) if each in self.rules), HIDE)
+        while path and path not in self.rules:
+            path = path.rpartition("/")[0]
+        return self.rules.get(path or "/", HIDE)
 
     def changes(self) -> list[tuple[str, str]]:
         """The rules that differ from the one above them, parents first."""
         return [
             (path, rule)
             for path, rule in sorted(self.rules.items())
-            if rule != self.rule_for(os.path.dirname(path))
+            if rule != self.rule_for(path.rpartition("/")[0])
         ]
 
     def readable(self) -> set[str]:
@@ -177,11 +179,11 @@ class Grants:
         mounted = (p for p, rule in self.rules.items() if rule == READ and is_credential(p))
         return {*mounted, *(path for path, rule in self.changes() if rule == READ)}
 
-    def parts(self, path: str, split: Collection[str] = ()) -> Iterable[str]:
-        """The paths that cover `path` but for what is hidden beneath it."""
-        hidden = (each for each, rule in self.rules.items() if rule == HIDE and within(each, path))
-        holes = [each for each in hidden if self.rule_for(os.path.dirname(each)) != HIDE]
-        return carve(path, holes, split)
+    def parts(self, paths: Iterable[str], split: Collection[str] = ()) -> Iterator[str]:
+        """The paths that cover `paths` but for what is hidden beneath them."""
+        hidden = (each for each, rule in self.rules.items() if rule == HIDE)
+        holes = [each for each in hidden if self.rule_for(each.rpartition("/")[0]) != HIDE]
+        return carve(paths, holes, split)
 
     def _follow(self, path: str) -> str:
         real = "/"
@@ -197,7 +199,7 @@ def common(readable: list[str], libraries: list[str], hidden: list[str], image: 
     """What every workspace gets. In an `image`, that is all of the image's own files."""
     grants = Grants()
     if image:
-        system = list(carve("/", ["/dev", "/proc", "/tmp", "/var/tmp", *hidden]))
+        system = list(carve(["/"], ["/dev", "/proc", "/tmp", "/var/tmp", *hidden]))
         grants.add((p for p in system if not os.path.islink(p)), READ)
         grants.links.update((p, os.readlink(p)) for p in system if os.path.islink(p))
     else:
@@ -214,6 +216,6 @@ def common(readable: list[str], libraries: list[str], hidden: list[str], image: 
                 grants.add([library], READ)
     grants.add([*_entries("/dev", _DEVICES), *accelerators()], DEVICE)
     for path in readable:
-        grants.add(carve(path, ["/dev", "/proc"]) if path == "/" else [path], READ)
+        grants.add(carve([path], ["/dev", "/proc"]) if path == "/" else [path], READ)
     grants.hide(hidden)
     return grants

@@ -5,21 +5,27 @@ from __future__ import annotations
 import ctypes
 import os
 import struct
+from collections.abc import Callable
+from functools import cache
 
-_libc = ctypes.CDLL(None, use_errno=True)
+_libc = ctypes.CDLL(None)
 
 _SET_DUMPABLE, _SET_CHILD_SUBREAPER, _SET_NO_NEW_PRIVS = 4, 36, 38
 _AMBIENT, _RAISE, _CHROOT, _ADMIN = 47, 2, 18, 21
 _CAPABILITIES = struct.pack("Ii", 0x20080522, 0)
 
 
+@cache
+def _function(name: str, count: int) -> Callable[..., int]:
+    """A C function whose arguments each fill a word: a number, or the address of some bytes."""
+    return ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * count, use_errno=True)((name, _libc))
+
+
 def call(function: str, *arguments: int | str | bytes | None) -> int:
     """Call a C library function, and raise OSError if it fails."""
-    converted = [
-        ctypes.c_long(value) if isinstance(value, int) else value and os.fsencode(value)
-        for value in arguments
-    ]
-    result: int = getattr(_libc, function)(*converted)
+    result: int = _function(function, len(arguments))(
+        *[os.fsencode(value) if type(value) is str else value for value in arguments]
+    )
     if result < 0:
         number = ctypes.get_errno()
         paths = [value for value in arguments if isinstance(value, str)]

@@ -15,6 +15,7 @@ import socket
 import struct
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from ..files import MOVED, within
 from ..loop import EventLoop
@@ -123,19 +124,26 @@ def _read_only(path: str, flags: int = _AT_RECURSIVE) -> None:
     call("syscall", _MOUNT_SETATTR, _AT_CWD, path, flags, attributes, len(attributes))
 
 
+def _make(path: str, create: Callable[[str], None]) -> None:
+    """Create `path` and the folders above it, unless something is there."""
+    try:
+        create(path)
+    except FileExistsError:
+        pass
+    except FileNotFoundError:
+        _make(os.path.dirname(path), os.mkdir)
+        create(path)
+
+
 def _bind(source: str, target: str, writable: bool) -> None:
-    if os.path.isdir(source):
-        os.makedirs(target, exist_ok=True)
-    elif not os.path.exists(target):
-        os.makedirs(os.path.dirname(target), exist_ok=True)
-        os.close(os.open(target, os.O_CREAT))
+    _make(target, os.mkdir if os.path.isdir(source) else os.mknod)
     call("mount", source, target, None, _BIND | _RECURSIVE, None)
     if not writable:
         _read_only(target)
 
 
 def _mount(kind: str, target: str, options: str | None, flags: int = _SAFE) -> None:
-    os.makedirs(target, exist_ok=True)
+    _make(target, os.mkdir)
     call("mount", kind, target, kind, flags, options)
 
 
@@ -172,9 +180,7 @@ def furnish(root: str, grants: Grants, shown: list[str], tmp: str, memory: int, 
         elif os.path.exists(root + path):
             _bind(os.devnull, root + path, writable=False)
     for path, target in {**grants.links, **_DEVICE_LINKS}.items():
-        with suppress(FileExistsError):
-            os.makedirs(os.path.dirname(root + path), exist_ok=True)
-            os.symlink(target, root + path)
+        _make(root + path, partial(os.symlink, target))
     _mount("proc", root + "/proc", None)
     if gpu:
         # CUDA writes to its own entries; the rest of /proc belongs to the whole machine.

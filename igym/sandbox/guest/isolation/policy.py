@@ -44,7 +44,7 @@ class ShownRules:
         self.ruleset, self.scan = ruleset, scan
         self.paths = {path for path in allowed.readable() if _is_shown(path, scan)}
         """The granted paths that hold the data and the mounts."""
-        parts = (part for path in self.paths for part in allowed.parts(path, scan["split"]))
+        parts = allowed.parts(self.paths, scan["split"])
         inodes = ((ruleset.allow(part, landlock.READ), part) for part in parts)
         self.readable = {inode: part for inode, part in inodes if inode}
         """The files and whole folders in them that may be read, by device and inode."""
@@ -149,17 +149,14 @@ class Isolation:
         if not policy.abi or scan == self._scan:
             return
         own = self._grants
-        parts = (part for path in own.readable() for part in own.parts(path))
-        layers = [self._fill(policy.ruleset(), own, parts)]
+        layers = [self._fill(policy.ruleset(), own, own.parts(own.readable()))]
         if scan["roots"]:
             allowed = self._without(scan)
             shown = policy.shown(scan, allowed)
             # What is hidden away from the data and mounts, the first layer keeps out.
-            parts = (
-                part
-                for path in allowed.readable() - shown.paths
-                for part in (allowed.parts(path) if _is_shown(path, scan) else [path])
-            )
+            rest = allowed.readable() - shown.paths
+            near = {path for path in rest if _is_shown(path, scan)}
+            parts = [*allowed.parts(near), *rest - near]
             layers.append(self._fill(shown.ruleset, allowed, parts))
             self.readable = shown.readable
         self._layers, self._scan = layers, scan
@@ -172,7 +169,10 @@ class Isolation:
     def _fill(
         self, ruleset: landlock.Ruleset, allowed: grants.Grants, readable: Iterable[str]
     ) -> landlock.Ruleset:
+        merged: dict[str, int] = {}
         for path, access in self._rules(allowed, readable):
+            merged[path] = merged.get(path, 0) | access
+        for path, access in merged.items():
             ruleset.allow(path, access)
         return ruleset
 
@@ -183,7 +183,7 @@ class Isolation:
         rules += [(path, landlock.READ) for path in readable]
         for path, rule in granted:
             if rule != grants.READ:
-                parts = [path] if self._namespaces else allowed.parts(path)
+                parts = [path] if self._namespaces else allowed.parts([path])
                 rules += [(part, _ACCESS[rule]) for part in parts]
         proc = landlock.READ | (landlock.USE if self._may_write_proc() else 0)
         if self._namespaces:
