@@ -181,9 +181,12 @@ class Grants:
 
     def parts(self, paths: Iterable[str], split: Collection[str] = ()) -> Iterator[str]:
         """The paths that cover `paths` but for what is hidden beneath them."""
+        return carve(paths, self.holes(), split)
+
+    def holes(self) -> list[str]:
+        """What is hidden in a folder that is not."""
         hidden = (each for each, rule in self.rules.items() if rule == HIDE)
-        holes = [each for each in hidden if self.rule_for(each.rpartition("/")[0]) != HIDE]
-        return carve(paths, holes, split)
+        return [each for each in hidden if self.rule_for(each.rpartition("/")[0]) != HIDE]
 
     def _follow(self, path: str) -> str:
         real = "/"

@@ -15,6 +15,8 @@ _ACCESS = {
     grants.WRITE: landlock.WRITE,
     grants.DEVICE: landlock.USE | landlock.LIST,
 }
+_MOST_USES = 100
+"""Of a shared layer. Each leaves some rules in it, which slow every later start."""
 
 
 def _is_shown(path: str, scan: Message) -> bool:
@@ -32,22 +34,47 @@ def confine(joined: Iterable[int], layers: Iterable[int], code: bytes) -> None:
         seccomp.enforce(code)
 
 
-class ShownRules:
-    """A second layer of Landlock, which keeps code from what is private in the data and mounts.
+class SharedRules:
+    """The layer of Landlock that keeps code from what is hidden in the folders that it may read.
 
-    A rule cannot have a hole, and covers whatever appears beneath it later. So the folders that
-    the mount scan names get a rule for each entry. That takes long, so workspaces share this layer.
-    Each adds its other rules to it, and is kept from its neighbours' by its own layer.
+    A rule cannot have a hole, and covers whatever appears beneath it later. So a folder with a
+    hole, or one that the mount scan names, gets a rule for each entry. That takes long, so jails
+    share this layer. Each adds its other rules, and is kept from its neighbours' by its own layer.
     """
 
-    def __init__(self, ruleset: landlock.Ruleset, scan: Message, allowed: grants.Grants) -> None:
-        self.ruleset, self.scan = ruleset, scan
-        self.paths = {path for path in allowed.readable() if _is_shown(path, scan)}
-        """The granted paths that hold the data and the mounts."""
-        parts = allowed.parts(self.paths, scan["split"])
+    def __init__(
+        self, ruleset: landlock.Ruleset, scan: Message, allowed: grants.Grants, common: set[str]
+    ) -> None:
+        self.ruleset, self._scan, self._uses = ruleset, scan, 0
+        shown = {path for path in allowed.readable() if _is_shown(path, scan)}
+        system = allowed.readable() & common - shown
+        self.paths = shown | system
+        """The granted paths that it has rules for."""
+        holes = (hole for hole in allowed.holes() if any(within(hole, path) for path in system))
+        above = {folder for hole in holes for folder in lineage(hole)}
+        self._watched = [*system, *(f for f in above if any(within(f, path) for path in system))]
+        self._stamps = list(map(_stamp, self._watched))
+        for path in self.paths:
+            ruleset.allow(path, landlock.LIST)
+        for part in allowed.parts(system):
+            ruleset.allow(part, landlock.READ)
+        parts = allowed.parts(shown, scan["split"])
         inodes = ((ruleset.allow(part, landlock.READ), part) for part in parts)
         self.readable = {inode: part for inode, part in inodes if inode}
-        """The files and whole folders in them that may be read, by device and inode."""
+        """The files and whole folders in the data and mounts that may be read, by their inodes."""
+
+    def serves(self, scan: Message) -> bool:
+        """Whether one more jail can use it: nothing has changed, as by `pip install`."""
+        self._uses += 1
+        same = scan == self._scan and self._stamps == list(map(_stamp, self._watched))
+        return same and self._uses < _MOST_USES
+
+
+def _stamp(path: str) -> int | None:
+    try:
+        return os.stat(path).st_ctime_ns
+    except OSError:
+        return None
 
 
 class IsolationPolicy:
@@ -70,7 +97,7 @@ class IsolationPolicy:
         hidden = [*settings["hidden"], os.path.realpath(settings["scratch"])]
         self.grants = grants.common([*readable, *settings["mounts"]], libraries, hidden, image)
         self._covers = {path: identity(path) for path in hidden}
-        self._shown: ShownRules | None = None
+        self._shared: SharedRules | None = None
         self.filters: dict[bool, bytes] = {}
         """The seccomp filters, by whether the process gets a handover."""
         self.protect([])
@@ -80,11 +107,10 @@ class IsolationPolicy:
         tcp = self.sockets or self.namespaces
         return landlock.Ruleset(self.abi, tcp=tcp, signals=self.namespaces)
 
-    def shown(self, scan: Message, allowed: grants.Grants) -> ShownRules:
-        """The rules for `scan`, which workspaces share for as long as it stays the same."""
-        if not self._shown or self._shown.scan != scan:
-            self._shown = ShownRules(self.ruleset(), scan, allowed)
-        return self._shown
+    def shared(self, scan: Message, allowed: grants.Grants) -> SharedRules:
+        if not (self._shared and self._shared.serves(scan)):
+            self._shared = SharedRules(self.ruleset(), scan, allowed, self.grants.readable())
+        return self._shared
 
     def can_hide(self, paths: list[str]) -> bool:
         """Without Landlock, only what the container's engine covered at its start stays hidden."""
@@ -148,38 +174,29 @@ class Isolation:
         policy = self._policy
         if not policy.abi or scan == self._scan:
             return
-        own = self._grants
-        layers = [self._fill(policy.ruleset(), own, own.parts(own.readable()))]
-        if scan["roots"]:
-            allowed = self._without(scan)
-            shown = policy.shown(scan, allowed)
-            # What is hidden away from the data and mounts, the first layer keeps out.
-            rest = allowed.readable() - shown.paths
-            near = {path for path in rest if _is_shown(path, scan)}
-            parts = [*allowed.parts(near), *rest - near]
-            layers.append(self._fill(shown.ruleset, allowed, parts))
-            self.readable = shown.readable
-        self._layers, self._scan = layers, scan
+        own, allowed = self._grants, self._without(scan)
+        shared = policy.shared(scan, allowed)
+        # Elsewhere no neighbour has a rule, so the shared layer alone keeps out what is hidden.
+        readable, cwd = own.readable(), os.path.realpath(self._writable[0])
+        near = {path for path in readable if _is_shown(path, scan) or within(cwd, path)}
+        layer = policy.ruleset()
+        for path, access in self._rules(own, {*own.parts(near), *readable - near}):
+            layer.allow(path, access)
+        rest = allowed.parts(allowed.readable() - shared.paths)
+        for path, access in self._rules(allowed, {*rest}):
+            if path not in shared.paths:
+                shared.ruleset.allow(path, access)
+        self._layers, self._scan, self.readable = [layer, shared.ruleset], scan, shared.readable
 
     def exposed_by(self, readable: dict[tuple[int, int], str]) -> bool:
         """Whether a process with these earlier rights can read something that is private now."""
         paths = {above for path in self._scan["private"] for above in lineage(path)}
         return any(identity(path) in readable for path in paths)
 
-    def _fill(
-        self, ruleset: landlock.Ruleset, allowed: grants.Grants, readable: Iterable[str]
-    ) -> landlock.Ruleset:
-        merged: dict[str, int] = {}
-        for path, access in self._rules(allowed, readable):
-            merged[path] = merged.get(path, 0) | access
-        for path, access in merged.items():
-            ruleset.allow(path, access)
-        return ruleset
-
-    def _rules(self, allowed: grants.Grants, readable: Iterable[str]) -> list[tuple[str, int]]:
+    def _rules(self, allowed: grants.Grants, readable: set[str]) -> list[tuple[str, int]]:
         granted = [(path, rule) for path, rule in allowed.changes() if rule != grants.HIDE]
         # A carved folder stays listable, because Python finds modules by listing folders.
-        rules = [(path, landlock.LIST) for path, _ in granted]
+        rules = [(path, landlock.LIST) for path, _ in granted if path not in readable]
         rules += [(path, landlock.READ) for path in readable]
         for path, rule in granted:
             if rule != grants.READ:
