@@ -92,14 +92,17 @@ class Sandbox:
         output_limit: int = 30_000,
         cores: Sequence[int] = (),
         endpoint: EndpointOptions | None = None,
+        preload: Sequence[str] = (),
     ) -> Outcome:
         """Run `command`, or collect the one already known by `key`.
 
         Whatever it leaves running is ended. Cancelling kills it first, and frees its key.
         Given `cores`, it runs on those alone, and numerical libraries start as many threads.
+        `preload` are trusted modules, and their path, that its script may find imported.
         """
+        script = script_of(command, str(workspace.cwd), preload)
         return await self._run(
-            "shell", workspace, key, command, timeout, env, output_limit, cores, endpoint
+            "shell", workspace, key, command, timeout, env, output_limit, cores, endpoint, script
         )
 
     def respond(self, key: str, name: str, response: Mapping[str, Any]) -> None:
@@ -211,6 +214,7 @@ class Sandbox:
         output_limit: int,
         cores: Sequence[int],
         endpoint: EndpointOptions | None = None,
+        script: dict[str, Any] | None = None,
     ) -> Outcome:
         if output_limit < 0 or (timeout is not None and not timeout >= 0):
             raise UsageError("A timeout or output limit cannot be negative.")
@@ -219,9 +223,7 @@ class Sandbox:
         passed = {name: os.environ[name] for name in names if name in os.environ}
         request: dict[str, Any] = {"op": op, "workspace": paths, "key": key, "text": text}
         request |= {"timeout": timeout, "env": {**passed, **env}, "cores": [*cores]}
-        request |= {"output_limit": output_limit}
-        if op == "shell" and (script := script_of(text, paths["cwd"])):
-            request["script"] = script
+        request |= {"output_limit": output_limit, "script": script}
         if endpoint:
             reuse_large_buffers()
             request["endpoint"] = {"env": dict(endpoint.env), "most_bytes": endpoint.most_bytes}

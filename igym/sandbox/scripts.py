@@ -6,6 +6,7 @@ script that first sets a thread count, say, still imports numpy itself.
 
 import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -45,9 +46,9 @@ def _open_plain(path: str, flags: int) -> int:
     return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
 
 
-def script_of(command: str, cwd: str) -> dict[str, Any] | None:
+def script_of(command: str, cwd: str, preload: Sequence[str]) -> dict[str, Any] | None:
     """What an executor needs to know of a command that is `python NAME.py` and no more."""
     if not (match := _COMMAND.fullmatch(command)):
         return None
     imports, _ = opening_imports(os.path.join(cwd, match[2]))
-    return {"python": match[1], "name": match[2], "imports": sorted({*imports})}
+    return {"python": match[1], "name": match[2], "imports": sorted({*imports, *preload})}

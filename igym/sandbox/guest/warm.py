@@ -1,19 +1,21 @@
 """A warm interpreter: it imports some modules once, and forks for each script that begins so.
 
-python warm.py MODULE...
+python warm.py [PATH] MODULE...
 """
 
 import sys
 
 
 def main() -> None:
-    here = sys.path.pop(0)
+    here, *usual = sys.path
+    sys.path[:] = [*(each for each in sys.argv[1:] if "/" in each), *usual]
     for name in sys.argv[1:]:
-        __import__(name)
+        if "/" not in name:
+            __import__(name)
     loaded = set(sys.modules)
-    sys.path.append(here)
+    sys.path[:] = [*usual, here]
     boot = __import__("boot")
-    sys.path.pop()
+    sys.path[:] = usual
     forks = boot.import_guest("executor.forks")
     for name in sys.modules.keys() - loaded:  # A script must not find them imported.
         del sys.modules[name]

@@ -14,7 +14,7 @@ from anyio import to_thread
 from igym.errors import ScorerError, UsageError
 from igym.sandbox import MountScan, Outcome, SandboxConfig
 from igym.tasks.environment import is_installed_environment
-from igym.tasks.folder.kit import early_imports, kit, launcher
+from igym.tasks.folder.kit import early_imports, kit_in, launcher
 from igym.tasks.folder.manifest import EvaluatorTable
 from igym.tasks.guest.files import MB, short, tail
 from igym.tasks.guest.guard import Guard
@@ -40,6 +40,17 @@ class _Refusal(Infeasible):
     def __init__(self, reason: str, wording: str | None = None, details: Any = None) -> None:
         super().__init__(reason, details=details)
         self.wording = wording
+
+
+@dataclass(frozen=True)
+class _Place:
+    """Where one evaluation runs."""
+
+    work: Path
+    """Its scratch folder."""
+    cwd: Path
+    submission: Path
+    kit: Path
 
 
 @dataclass(frozen=True)
@@ -118,14 +129,14 @@ class EvaluatorProgram:
         return bool(self.settings.validator)
 
     async def _call(self, function: str, path: Path) -> Any:
-        def launch(work: Path, cwd: Path, submission: Path) -> str:
-            script = self.folder / self.settings.python
-            imports = early_imports(script, submission if self.settings.openevolve else None)
+        def launch(place: _Place) -> str:
+            script, cwd, work = self.folder / self.settings.python, place.cwd, place.work
+            imports = early_imports(script, place.submission if self.settings.openevolve else None)
             if self.settings.openevolve:  # It runs from the copy, since it may write beside itself.
                 script = cwd / self.settings.python
                 cwd = script.parent
-            arguments = str(script), function, str(submission), str(work / "reply")
-            path, guard = self._equip(work, submission)
+            arguments = str(script), function, str(place.submission), str(work / "reply")
+            path, guard = self._equip(place)
             text = launcher(imports, str(cwd), path, self._variables, guard, *arguments)
             (work / "run.py").write_text(text)
             return "python run.py"
@@ -149,16 +160,16 @@ class EvaluatorProgram:
         script, places = _PLACEHOLDER.subn('"$1"', command.strip())
         script = script if places else f'{script} "$1"'
 
-        def launch(work: Path, cwd: Path, submission: Path) -> str:
-            guard = Guard(str(submission), [str(self.folder)])
-            if self.guarded and guard.in_script(script, [str(submission)], str(self.folder)):
+        def launch(place: _Place) -> str:
+            submission, folder = str(place.submission), str(self.folder)
+            if self.guarded and Guard(submission, [folder]).in_script(script, [submission], folder):
                 raise self._stopped()
             return _SCRIPT.format(
-                path=shlex.quote(self._equip(work, submission)[0]),
+                path=shlex.quote(self._equip(place)[0]),
                 times=" ".join(map("=".join, self._variables.items())),
-                cwd=shlex.quote(str(cwd)),
+                cwd=shlex.quote(str(place.cwd)),
                 command=shlex.quote(script),
-                arguments=shlex.join([str(submission), str(work)]),
+                arguments=shlex.join([submission, str(place.work)]),
             )
 
         outcome, output = await self._run(launch, path, "stdout")
@@ -169,12 +180,9 @@ class EvaluatorProgram:
         return verdict
 
     async def _run(
-        self, launch: Callable[[Path, Path, Path], str], path: Path, result: str
+        self, launch: Callable[[_Place], str], path: Path, result: str
     ) -> tuple[Outcome, str]:
-        """Runs a command in a scratch folder, and reads the file `result` there.
-
-        `launch` makes the command of that folder, the evaluator's, and the copied submission.
-        """
+        """Runs the command that `launch` makes for a scratch folder, and reads `result` there."""
         settings, config = self.settings, self._config()
         writable = [self._path(name) for name in settings.writable]
         outside = sorted([*map(self._path, settings.mounts), *writable])
@@ -189,14 +197,18 @@ class EvaluatorProgram:
         links = {f"task{entry}": entry for entry in [*linked, *outside, *around]}
         async with scratch_folder(copies, links) as work:
             cwd = Path(f"{work}/task{self.folder}") if copied else self.folder
+            place = _Place(work, cwd, work / copy, kit_in(work.parents[1]))
+            modules = "runner", "guard" if self.guarded else "openevolve"
             outcome = await run_sandboxed(
                 config,
                 work,
-                await to_thread.run_sync(launch, work, cwd, work / copy),
+                await to_thread.run_sync(launch, place),
                 timeout=settings.timeout,
                 readable=[self.folder, *self.readable],
                 writable=writable,
                 hidden=hidden,
+                library=place.kit,
+                modules=[f"igym.tasks.guest.{name}" for name in modules],
             )
             if self.guarded and (work / "alarm").exists():
                 raise self._stopped()
@@ -210,23 +222,23 @@ class EvaluatorProgram:
                 return text.replace(f"{work}/submission/{prefix}", "").replace(f"{work}/task/", "/")
 
             outcome = replace(outcome, output=as_given(outcome.output))
-            # Only the evaluator's own failure to load leaves the kit whole and no mark.
-            loaded = (work / "reply.loaded").exists() or not (work / "kit").exists()
+            # Only the evaluator's own failure to load leaves the launcher there and no mark.
+            loaded = (work / "reply.loaded").exists() or not (work / "run.py").exists()
             if settings.openevolve and loaded and not _is_reply(output):
                 raise Infeasible(f"The program ended its evaluation, with no result:\n{outcome}")
             return outcome, as_given(output)
 
-    def _equip(self, work: Path, submission: Path) -> tuple[str, str]:
+    def _equip(self, place: _Place) -> tuple[str, str]:
         """The `PYTHONPATH` with the kit and the guard, and the line of Python that sets that."""
-        (work / "kit").write_bytes(kit())
+        work, kit = place.work, str(place.kit)
         if not self.guarded:
-            return f"{work}/kit", ""
-        watched = str(submission), [str(self.folder), f"{work}/kit"], f"{work}/task"
+            return kit, ""
+        watched = str(place.submission), [str(self.folder), kit], f"{work}/task"
         alarm = f"{work}/alarm"
         guard = f"from igym.tasks.guest.guard import Guard; Guard{watched!a}.install({alarm!a})"
         (work / "guard").mkdir()
         (work / "guard/sitecustomize.py").write_text(guard)
-        return f"{work}/guard:{work}/kit", guard
+        return f"{work}/guard:{kit}", guard
 
     @property
     def _variables(self) -> dict[str, str]:

@@ -34,7 +34,10 @@ async def _pool() -> AsyncIterator[SandboxPool]:
 async def scratch_folder(
     copies: Mapping[str, Path], links: Mapping[str, Path]
 ) -> AsyncIterator[Path]:
-    """A temporary folder for `run_sandboxed`, with these copies and symbolic links in it."""
+    """A temporary folder for `run_sandboxed`, with these copies and symbolic links in it.
+
+    The folder two above it lasts as long as the scorer's pool.
+    """
     async with _pool() as pool, pool.scratch() as folder:
         await to_thread.run_sync(_lay_out, folder / "work", copies, links)
         yield folder / "work"
@@ -49,18 +52,21 @@ async def run_sandboxed(
     readable: Sequence[Path],
     writable: Sequence[Path] = (),
     hidden: Sequence[Path],
+    library: Path | None = None,
+    modules: Sequence[str] = (),
 ) -> Outcome:
     """Runs the shell `command` in a `scratch_folder`, and returns once nothing runs there.
 
-    Pass whatever it wrote through `check_plain` before reading it.
+    Pass whatever it wrote through `check_plain` before reading it. It can read `library`, which
+    is iGym's own code, and a warm interpreter imports `modules` from there.
     """
-    paths = WorkspacePaths(
-        WORKSPACE, work, work.with_name("state"), tuple(writable), tuple(readable)
-    )
+    software, state = (library,) if library else (), work.with_name("state")
+    paths = WorkspacePaths(WORKSPACE, work, state, tuple(writable), tuple(readable), software)
+    preload = [*map(str, software), *modules]
     cores = CONFINEMENT.get()[1]
     async with _pool() as pool, pool.lend(config, hidden) as box:
         return await box.shell(
-            paths, "run", command, timeout=timeout, output_limit=3000, cores=cores
+            paths, "run", command, timeout=timeout, output_limit=3000, cores=cores, preload=preload
         )
 
 

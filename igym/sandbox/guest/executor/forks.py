@@ -10,12 +10,15 @@ import ctypes
 import gc
 import json
 import os
+import select
+import signal
 import socket
 import sys
 
 from ..isolation.linux import call
 from ..isolation.policy import confine
-from ..loop import Message
+from ..loop import Message, encode
+from ..processes import reap
 from .limits import restrain
 
 _LIBC = ctypes.CDLL(None)
@@ -24,40 +27,53 @@ _RUN_FILE = ctypes.pythonapi.PyRun_SimpleFileExFlags
 
 
 def main() -> None:
-    executor = socket.socket(fileno=os.dup(1))
     imported = {name.partition(".")[0] for name in sys.modules}
     gc.freeze()  # Otherwise each fork's collector copies every page.
-    executor.send(b"ready")
-    while fds := socket.recv_fds(executor, 1, 16)[1]:
-        if not (between := os.fork()):
-            executor.close()
-            return _run(_enter(*fds), imported)
-        for fd in fds:
-            os.close(fd)
-        os.waitpid(between, 0)
+    if fds := _serve():
+        _run(_enter(*fds), imported)
+
+
+def _serve() -> list[int]:
+    """Fork for each order, and report the forks' ends. A fork returns with its descriptors."""
+    woken, wake = socket.socketpair()
+    with socket.socket(fileno=os.dup(1)) as executor, woken, wake:
+        wake.setblocking(False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.set_wakeup_fd(wake.fileno(), warn_on_full_buffer=False)
+        executor.sendall(encode({"ready": True}))
+        while True:
+            if woken in select.select([executor, woken], [], [])[0]:
+                woken.recv(4096)
+                executor.sendall(encode({"ended": list(reap())}))
+                continue
+            if not (fds := socket.recv_fds(executor, 1, 16)[1]):
+                return []
+            call("setns", fds[2], 0)
+            if not (pid := os.fork()):
+                signal.set_wakeup_fd(-1)
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                return fds
+            os.write(fds[0], b"%d" % pid)
+            for fd in fds:
+                os.close(fd)
 
 
 def _enter(report: int, output: int, process_table: int, *walls: int) -> Message:
-    """Return in a confined process. Its parent leaves, so that the executor adopts it."""
-    with socket.socket(fileno=report) as executor:
-        try:
-            order: Message = json.loads(executor.recv(1 << 16))
-            call("setns", process_table, 0)
-            if pid := os.fork():
-                executor.send(b"%d" % pid)
-                os._exit(0)
-            restrain(order["tag"], set(order["cores"]), order["disk"], order["processes"])
-            count = order["namespaces"]
-            confine(walls[:count], walls[count:], bytes.fromhex(order["filter"]))
-            os.chdir(order["cwd"])
-            null = os.open(os.devnull, os.O_RDONLY)
-            for target, source in enumerate([null, output, output]):
-                os.dup2(source, target)
-            for fd in (null, output, process_table, *walls):
-                os.close(fd)
-        except BaseException as error:
-            executor.send(ascii(error).encode())
-            os._exit(1)
+    """Read the order, and become the first process of a command in its jail."""
+    try:
+        order: Message = json.loads(os.read(report, 1 << 16))
+        restrain(order["tag"], set(order["cores"]), order["disk"], order["processes"])
+        count = order["namespaces"]
+        confine(walls[:count], walls[count:], bytes.fromhex(order["filter"]))
+        os.chdir(order["cwd"])
+        null = os.open(os.devnull, os.O_RDONLY)
+        for target, source in enumerate([null, output, output]):
+            os.dup2(source, target)
+    except BaseException as error:
+        os.write(report, ascii(error).encode())
+        os._exit(1)
+    for fd in (null, output, process_table, *walls, report):
+        os.close(fd)
     return order
 
 

@@ -55,7 +55,7 @@ class JailTemplate:
             if self.policy.namespaces:  # Without them, code could stop a warm interpreter.
                 from . import warm
 
-                self.warm = warm.WarmInterpreters(settings["scratch"])
+                self.warm = warm.WarmInterpreters(settings["scratch"], trees)
         self.environment = self._environment(launchers)
 
     def _launchers(self) -> list[str]:
@@ -233,13 +233,15 @@ class Jail:
         steered = any(name.startswith(_STEERING) for name in job.env)
         if not (warm and self.isolation) or self._tags or steered or job.endpoint:
             return None
+        environment = {**self._template.environment, **job.env}
+        environment.update(thread_counts(environment, job.cores))
+        if not (interpreter := warm.find(script, environment)):
+            return None
         joined, layers, code = self.isolation.walls(handover=False)
         order = {**script, "cwd": self.workspace["cwd"], "tag": tag, "cores": [*job.cores]}
         order.update(disk=limits.disk, processes=limits.processes, filter=code.hex())
         order.update(namespaces=len(joined) - 1, env={**self._own, processes.VARIABLE: str(tag)})
-        environment = {**self._template.environment, **job.env}
-        environment.update(thread_counts(environment, job.cores))
-        return warm.fork(order, environment, [output, *joined, *layers])
+        return interpreter.fork(order, [output, *joined, *layers])
 
     def _open(self, endpoint: Endpoint) -> Handover | None:
         """Let the next process reach `endpoint`: by a port or, where there is none, a handover."""

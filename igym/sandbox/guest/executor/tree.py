@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from .. import processes
@@ -36,9 +36,13 @@ class ProcessTrees:
 
     def reap(self) -> None:
         """Collect the executor's dead children: the roots of trees, and orphans."""
+        self.note_ended(processes.reap())
+
+    def note_ended(self, ended: Iterable[tuple[int, int, int, float]]) -> None:
+        """Take account of processes that have been reaped, here or by a warm interpreter."""
         exited = []
         roots = {tree.pid: tree for tree in self.by_tag.values()}
-        for pid, tag, code, seconds in processes.reap():
+        for pid, tag, code, seconds in ended:
             if root := roots.get(pid):
                 root.alive, tag = False, root.tag
                 exited.append((root, code))

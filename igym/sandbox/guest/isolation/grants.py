@@ -122,7 +122,9 @@ def is_environment(folder: str) -> bool:
     return any(os.path.exists(f"{folder}/{name}") for name in ("pyvenv.cfg", "conda-meta"))
 
 
-def carve(paths: Iterable[str], holes: Collection[str], split: Collection[str] = ()) -> Iterator[str]:
+def carve(
+    paths: Iterable[str], holes: Collection[str], split: Collection[str] = ()
+) -> Iterator[str]:
     """The fewest paths that cover everything beneath `paths` except `holes`.
 
     The folders in `split` are covered entry by entry too, which leaves out what appears in them
