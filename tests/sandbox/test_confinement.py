@@ -271,3 +271,16 @@ async def test_only_its_own_socket_files_can_be_connected_to(bench):
         assert not (await bench.python(f"{connect}('{folder}/socket')")).ok
     listen = "own = socket.socket(socket.AF_UNIX); own.bind('own'); own.listen()"
     assert (await bench.python(f"{listen}; {connect}('own'); own.close()")).ok
+
+
+@pytest.mark.parametrize("kind", ["local", "landlock"])
+async def test_a_package_installed_beside_a_hidden_one_reaches_the_next_workspace(tmp_path, kind):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
+    (packages,) = (tmp_path / "env/lib").glob("*/site-packages")
+    (packages / "secret.py").write_text("print('DECOY')")
+    python, hidden = str(tmp_path / "env/bin/python"), [packages / "secret.py"]
+    async with open_bench(kind, tmp_path / "run", hidden, python=python) as bench:
+        assert "DECOY" not in (await bench.shell("python -m secret")).output
+        (packages / "new.py").write_text("print('new')")
+        output = (await bench.another().shell("python -m new; python -m secret")).output
+        assert output.startswith("new") and "DECOY" not in output

@@ -269,12 +269,20 @@ async def test_a_candidate_leaves_nothing_for_the_next():
     places = "[os.path.expanduser('~/mark'), os.environ['TMPDIR'] + '/mark', 'mark']"
     block = (
         f"import os\nVALUE = 2 + sum(map(os.path.exists, {places}))\n"
-        f"[open(place, 'w') for place in {places}]\nos.system('sleep 600 &')"
+        f"[open(place, 'w') for place in {places}]\nos.system('sleep 600 &')\n"
+        "VALUE += hasattr(math, 'mark'); math.mark = 1"
     )
-    result = await igym.run(editor, task(), out="run", settings={"blocks": (block, block + " ")})
-    assert [value for value, _ in result.output] == [1, 2, 2]
+    blocks = [block + " " * count for count in range(8)]  # The later ones start warm.
+    result = await igym.run(editor, task(), out="run", settings={"blocks": blocks})
+    assert [value for value, _ in result.output] == [1, *[2] * 8]
     commands = (child.cmdline() for child in psutil.Process().children(recursive=True))
     assert not [words for words in commands if {"600", "executor.server"} & set(words)]
+
+
+async def test_a_program_imports_nothing_before_its_evaluator_has_prepared_for_it(project):
+    prepare = "import os, sys\nassert 'numpy' not in sys.modules\n"
+    write(project, {"evaluator.py": prepare + EVALUATOR, "start.py": "import numpy\nVALUE = 2"})
+    assert (await score_submission(task(), project / "start.py")).score == 2
 
 
 @pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGTERM])

@@ -16,10 +16,7 @@ def main() -> None:
     sys.path[:] = [*usual, here]
     boot = __import__("boot")
     sys.path[:] = usual
-    forks = boot.import_guest("executor.forks")
-    for name in sys.modules.keys() - loaded:  # A script must not find them imported.
-        del sys.modules[name]
-    forks.main()
+    boot.import_guest("executor.forks").main(loaded)
 
 
 if __name__ == "__main__":

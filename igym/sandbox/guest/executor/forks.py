@@ -26,11 +26,15 @@ _LIBC.fopen.restype = ctypes.c_void_p
 _RUN_FILE = ctypes.pythonapi.PyRun_SimpleFileExFlags
 
 
-def main() -> None:
-    imported = {name.partition(".")[0] for name in sys.modules}
+def main(loaded: set[str]) -> None:
+    """`loaded` are the modules that a script is to find imported."""
+    imported = {name.partition(".")[0] for name in loaded}
     gc.freeze()  # Otherwise each fork's collector copies every page.
     if fds := _serve():
-        _run(_enter(*fds), imported)
+        order = _enter(*fds)
+        for name in sys.modules.keys() - loaded:
+            del sys.modules[name]
+        _run(order, imported)
 
 
 def _serve() -> list[int]:
@@ -94,8 +98,8 @@ def _run(order: Message, imported: set[str]) -> None:
     script = vars(sys.modules["__main__"])
     del script["sys"], script["main"], script["__file__"], script["__cached__"]
     script["__doc__"] = None
-    path = os.fsencode(os.path.join(folder, name))
+    file = os.fsencode(os.path.join(folder, name))
     # This is how Python itself runs a file, and reports its errors.
-    failed = _RUN_FILE(ctypes.c_void_p(_LIBC.fopen(path, b"rb")), path, 1, None)
+    failed = _RUN_FILE(ctypes.c_void_p(_LIBC.fopen(file, b"rb")), file, 1, None)
     if failed and getattr(sys, "last_type", None) is not KeyboardInterrupt:
         sys.exit(1)

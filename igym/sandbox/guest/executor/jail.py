@@ -52,7 +52,8 @@ class JailTemplate:
             readable = [PACKAGE, settings["cloudpickle"]]
             self.policy = policy.IsolationPolicy(settings, readable, trees.limits.memory)
             self.policy.grants.add(launchers, grants.READ)
-            if self.policy.namespaces:  # Without them, code could stop a warm interpreter.
+            # Without namespaces code could stop a warm interpreter, and an image could steer it.
+            if self.policy.namespaces and not settings["image"]:
                 from . import warm
 
                 self.warm = warm.WarmInterpreters(settings["scratch"], trees)
