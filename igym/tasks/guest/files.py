@@ -201,8 +201,10 @@ def read_members(path: Path, keys: Sequence[str], what: str) -> list[Any]:
     content = read_bytes(path)
     with suppress(orjson.JSONDecodeError, orjson.JSONEncodeError):
         value = orjson.loads(content)
-        if b"\\u003" not in content and orjson.dumps(value).count(b":") == content.count(b":"):
-            return members(value, keys, path.name, what)
+        if isinstance(value, dict) and not (b"\\" in content and b"\\u003" in content):
+            colons = sum(orjson.dumps(item).count(b":") + 1 for item in value.items())
+            if colons == content.count(b":"):
+                return members(value, keys, path.name, what)
     return members(read_json(path), keys, path.name, what)
 
 

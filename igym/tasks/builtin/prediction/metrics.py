@@ -48,8 +48,7 @@ def detection_map(truth: Segments, predicted: Segments, thresholds: Sequence[flo
     for label in np.unique(truth.label):
         targets = truth.take(np.flatnonzero(truth.label == label))
         targets = targets.take(np.lexsort((targets.end, targets.start, targets.video)))
-        found = predicted.take(np.flatnonzero(predicted.label == label))
-        found = found.take(np.lexsort((found.end, found.start, found.video, -found.score)))
+        found = _ranked(predicted.take(np.flatnonzero(predicted.label == label)))
         ranks, places, ious = _overlaps(found, targets)
         for threshold in thresholds:
             close = ious >= threshold
@@ -60,10 +59,19 @@ def detection_map(truth: Segments, predicted: Segments, thresholds: Sequence[flo
     return float(np.mean(precisions))
 
 
+def _ranked(found: Segments) -> Segments:
+    order = np.argsort(-found.score)
+    same = np.flatnonzero(found.score[order[:-1]] == found.score[order[1:]])
+    tied = np.union1d(same, same + 1)  # Sorting by several keys is slow, so only these are.
+    ties = found.take(order[tied])
+    order[tied] = order[tied][np.lexsort((ties.end, ties.start, ties.video, -ties.score))]
+    return found.take(order)
+
+
 def _overlaps(found: Segments, targets: Segments) -> tuple[Array, Array, Array]:
     """Each pair within a video: the prediction, the target and their IoU, by rank, then IoU."""
-    first = np.searchsorted(targets.video, found.video, "left")
-    counts = np.searchsorted(targets.video, found.video, "right") - first
+    starts = np.searchsorted(targets.video, np.arange(found.video.max(initial=0) + 2))
+    first, counts = starts[found.video], np.diff(starts)[found.video]
     ranks = np.repeat(np.arange(len(counts)), counts)
     places = np.arange(len(ranks)) + np.repeat(first - (np.cumsum(counts) - counts), counts)
     one, other = found.take(ranks), targets.take(places)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+from contextlib import suppress
+from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +14,7 @@ from igym.tasks.guest.verdict import Infeasible
 from igym.tasks.methods import MethodFile
 
 if TYPE_CHECKING:
-    from igym.tasks.builtin.prediction.metrics import Segments
+    from igym.tasks.builtin.prediction.metrics import Array, Segments
 
 KEY = "action_localisation"
 CLASSES = 63
@@ -96,9 +98,15 @@ def _read_segments(path: Path, videos: list[str], *, scored: bool) -> Segments:
             raise Infeasible(f'{where}: the entry must be {{"{KEY}": [...]}}.')
         if len(segments) > MOST_SEGMENTS:
             raise Infeasible(f"{where}: there are more than {MOST_SEGMENTS:,} segments.")
-        tables.append(np.array(_numbers(segments, where, scored)).reshape(-1, 4))
-    owners = np.repeat(np.arange(len(videos)), list(map(len, tables)))
-    label, start, end, score = np.concatenate(tables).T
+        if (table := _numbers(segments, scored)) is None:
+            at = next(at for at, each in enumerate(segments) if _numbers([each], scored) is None)
+            raise Infeasible(
+                f"{where}, segment {at + 1}: it needs a label number, "
+                f"{'a score ' * scored}and timestamps [start, end], not {short(segments[at])}."
+            )
+        tables.append(table)
+    owners = np.repeat(np.arange(len(videos)), [table.shape[1] for table in tables])
+    label, start, end, score = np.concatenate(tables, axis=1)
     rules = {
         f"label must be a whole number from 0 to {CLASSES - 1}": np.isin(label, range(CLASSES)),
         "score must be finite": np.isfinite(score),
@@ -116,24 +124,19 @@ def _read_segments(path: Path, videos: list[str], *, scored: bool) -> Segments:
     return Segments(owners, label.astype(np.int8), start, end, score)
 
 
-def _numbers(segments: list[Any], where: str, scored: bool) -> list[float]:
-    """Each segment's label, start, end and score. The organisers' baseline quotes its numbers."""
-    numbers: list[float] = []
-    for segment in segments:
-        try:
-            label = segment["label_id"] if "label_id" in segment else segment["label"]
-            score = segment["score"] if scored else 1
-            start, end = times = segment["timestamps"]
-            kinds = type(label), type(start), type(end), type(score)
-            if type(times) is not list or bool in kinds:
-                raise TypeError
-            numbers += float(label), float(start), float(end), float(score)
-        except (KeyError, TypeError, ValueError, OverflowError):
-            raise Infeasible(
-                f"{where}, segment {len(numbers) // 4 + 1}: it needs a label number, "
-                f"{'a score ' * scored}and timestamps [start, end], not {short(segment)}."
-            ) from None
-    return numbers
+def _numbers(segments: list[Any], scored: bool) -> Array | None:
+    """The segments' labels, starts, ends and scores, as four rows. None if any is malformed."""
+    import numpy as np
+
+    with suppress(KeyError, TypeError, ValueError, OverflowError):
+        numbers = [each["label_id"] if "label_id" in each else each["label"] for each in segments]
+        times = list(map(itemgetter("timestamps"), segments))
+        numbers += [start for start, _ in times] + [end for _, end in times]
+        numbers += map(itemgetter("score"), segments) if scored else [1] * len(segments)
+        # The organisers' baseline quotes its numbers.
+        if set(map(type, times)) <= {list} and set(map(type, numbers)) <= {int, float, str}:
+            return np.fromiter(numbers, float, len(numbers)).reshape(4, -1)
+    return None
 
 
 load = ActionLocalisation.load
