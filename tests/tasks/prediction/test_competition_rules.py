@@ -113,6 +113,14 @@ def test_lists_that_span_batches(folder):
     assert scored(case.task, case.save(case.answer[::-1])).score == pytest.approx(case.expected())
 
 
+def test_parsed_labels_are_hidden_and_follow_their_file(folder):
+    case = make_npr(folder).prepare()
+    assert scored(case.task, case.save()).score > 0
+    assert any((path / "labels.npz").exists() for path in case.task.hidden)
+    put(folder, "hidden/labels.csv", {"session_id": range(40), "next_item": "unlisted"})
+    assert scored(case.task, case.save()).score == 0
+
+
 def test_a_run_cannot_begin_without_pyarrow(folder, monkeypatch):
     task = make_npr(folder).prepare().task
     monkeypatch.setitem(sys.modules, "pyarrow", None)
@@ -183,6 +191,14 @@ def test_videos(folder):
     assert "the entry must be" in case.refusal(case.answer | {"video_0": segments})
     assert "more than 2,000" in case.refusal(case.answer | {"video_0": {KEY: segments * 200}})
     assert scored(case.task, case.save({video: {KEY: []} for video in case.answer})).score == 0
+
+
+def test_the_order_of_tied_segments_never_matters(folder):
+    case = make_pttalc(folder, guesses=60).prepare()
+    for entry in case.answer.values():
+        entry[KEY] = [each | {"score": round(each["score"], 1)} for each in entry[KEY]]
+    turned = {video: {KEY: entry[KEY][::-1]} for video, entry in case.answer.items()}
+    assert scored(case.task, case.save()).score == scored(case.task, case.save(turned)).score
 
 
 def test_segments_as_the_baseline_writes_them(folder):

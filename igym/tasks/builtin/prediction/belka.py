@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import suppress
 from itertools import product
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING
 
-from igym.atomic import atomic_write
 from igym.tasks.builtin.prediction.competition import (
     Predictions,
     counted_rows,
@@ -61,10 +59,6 @@ class Belka(Predictions["Array", "Array", "Array"]):
     baseline = 1.26
     methods = MethodFile(__file__, "belka_methods.toml")
 
-    @property
-    def hidden(self) -> tuple[Path, ...]:
-        return (*super().hidden, *filter(Path.exists, [self._cache]))
-
     def instruction(self) -> str:
         return INSTRUCTION
 
@@ -88,7 +82,7 @@ class Belka(Predictions["Array", "Array", "Array"]):
                 raise Infeasible(f"{SAMPLE}: every id must be a whole number.")
             return np.unique(np.array(list(map(int, ids))))
 
-        return self._cached("ids", visible / SAMPLE, read)
+        return self.cached("ids", visible / SAMPLE, read)
 
     def read_answer(self, path: Path, test: Array) -> Array:
         import numpy as np
@@ -116,7 +110,7 @@ class Belka(Predictions["Array", "Array", "Array"]):
             both = [binds, np.where(counted_rows(table), groups, -1)]
             return np.array(both, dtype=np.int32)[:, rows]
 
-        return self._cached(f"labels of {len(test)}, {test.sum()}", hidden / "labels.csv", read)
+        return self.cached(f"labels of {len(test)}, {test.sum()}", hidden / "labels.csv", read)
 
     def measure(self, truth: Array, answer: Array) -> float:
         import numpy as np
@@ -129,28 +123,6 @@ class Belka(Predictions["Array", "Array", "Array"]):
 
     def example(self, path: Path) -> None:
         write_table(path, ["id", "binds"], product(self.test_set().tolist(), [0.5]))
-
-    @property
-    def _cache(self) -> Path:
-        return self.root.with_name("parsed")
-
-    def _cached(self, purpose: str, file: Path, read: Callable[[], Array]) -> Array:
-        """What `read` makes of `file`, kept until that changes: parsing it takes seconds."""
-        import numpy as np
-
-        if not file.is_file():
-            return read()
-        status = file.stat()
-        stamp = f"{purpose} {file} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-        stored = self._cache / f"{file.stem}.npz"
-        with suppress(FileNotFoundError), np.load(stored) as kept:
-            if kept["stamp"] == stamp:
-                return np.asarray(kept["array"])
-        array = read()
-        # A read-only home costs time, nothing else.
-        with suppress(OSError), atomic_write(stored) as part:
-            np.savez(part, stamp=stamp, array=array)
-        return array
 
 
 def _read_clean(path: Path, ids: Array) -> Array | None:

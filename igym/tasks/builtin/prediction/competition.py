@@ -1,10 +1,14 @@
 """Base classes for competitions that run on the user's data, and checks of that data."""
 
-from collections.abc import Sequence, Sized
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence, Sized
+from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
+from igym.atomic import atomic_write
 from igym.errors import UsageError
 from igym.tasks.base import Best
 from igym.tasks.builtin.single import SingleTask
@@ -12,6 +16,9 @@ from igym.tasks.guest.files import task_data
 from igym.tasks.guest.table import CsvTable, read_table
 from igym.tasks.guest.verdict import Infeasible, Measured
 from igym.tasks.store import Progress
+
+if TYPE_CHECKING:
+    from igym.tasks.builtin.prediction.metrics import Array
 
 Test = TypeVar("Test", bound=Sized)
 Answer = TypeVar("Answer")
@@ -50,6 +57,33 @@ class Competition(SingleTask):
     def comparable(self) -> bool:  # type: ignore[override]
         return (self.root / OFFICIAL).exists() and (self.hidden_data / OFFICIAL).exists()
 
+    @property
+    def hidden(self) -> tuple[Path, ...]:
+        return (*super().hidden, *filter(Path.exists, [self._cache]))
+
+    @property
+    def _cache(self) -> Path:
+        return self.root.with_name("parsed")
+
+    def cached(self, purpose: str, file: Path, read: Callable[[], Array]) -> Array:
+        """What `read` makes of `file`, kept until that changes, where parsing it takes long."""
+        import numpy as np
+
+        # Only `build` makes the folder, so that each run knows from its start to hide it.
+        if not (file.is_file() and self._cache.is_dir()):
+            return read()
+        status = file.stat()
+        stamp = f"{purpose} {file} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+        stored = self._cache / f"{file.stem}.npz"
+        with suppress(FileNotFoundError), np.load(stored) as kept:
+            if kept["stamp"] == stamp:
+                return np.asarray(kept["array"])
+        array = read()
+        # A read-only home costs time, nothing else.
+        with suppress(OSError), atomic_write(stored) as part:
+            np.savez(part, stamp=stamp, array=array)
+        return array
+
     def build(self, out: Path, source: Path | None, progress: Progress | None) -> None:
         from igym.tasks.leaks import find_leaks
 
@@ -61,6 +95,7 @@ class Competition(SingleTask):
         visible, hidden = (source / "visible").resolve(), (source / "hidden").resolve()
         if leaks := find_leaks(source, [visible], [hidden], thorough=False):
             raise UsageError(f"The agent would see hidden data: {leaks[0]}. Remove it.")
+        self._cache.mkdir(exist_ok=True)
         try:
             size = self.check_data(visible, hidden)
         except Infeasible as error:

@@ -1,13 +1,12 @@
-"""Reading one ranked list of products for each session, from Parquet or CSV.
+"""The rank of each session's true product in a submission, which is Parquet or CSV.
 
-A full submission has 30 million product ids, so they never all become Python objects.
+A full one has 30 million product ids, so it is checked and scored in one pass, in small batches.
 """
 
 import csv
 import io
-import math
 import re
-from collections.abc import Callable
+from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -23,9 +22,6 @@ LIST_ALIAS = "next_item"
 LONGEST = 100
 ID_BYTES = 64
 
-Rankings = Callable[[list[str]], float]
-"""A submission, as a function from each session's true product to the mean reciprocal rank."""
-
 # pandas saves a list as ['A', 'B'] and an array as ['A' 'B'].
 _PUNCTUATION = str.maketrans("[](),;'\"", " " * 8)
 
@@ -39,59 +35,62 @@ def _too_long(where: str) -> Infeasible:
     return Infeasible(f"{where}: a list may hold at most {LONGEST} products.")
 
 
-def from_csv(path: Path, ids: list[str]) -> Rankings:
+def from_csv(path: Path, ids: list[str], truth: list[str]) -> Iterator[int]:
+    """The ranks, from 1, of the true products that are listed. Raises `Infeasible`."""
     table = read_table(path, [ID, LIST], aliases={LIST_ALIAS: LIST}, max_bytes=2048 * MB)
-    rows, cells = table.order(ID, ids), table.text(LIST)
-    for row, cell in enumerate(cells):
-        products = cell.translate(_PUNCTUATION).split()
+    cells = table.text(LIST)
+    for row, wanted in sorted(zip(table.order(ID, ids), truth, strict=True)):
+        products = cells[row].translate(_PUNCTUATION).split()
         if len(products) > LONGEST:
             raise _too_long(table.where(row))
-        cells[row] = f" {' '.join(products)} "
-
-    def mean_reciprocal_rank(truth: list[str]) -> float:
-        ranks = (
-            cells[row].count(" ", 0, cells[row].find(f" {product} ") + 1)
-            for row, product in zip(rows, truth, strict=True)
-        )
-        return math.fsum(1 / rank for rank in ranks if rank) / len(ids)
-
-    return mean_reciprocal_rank
+        if wanted in products:
+            yield products.index(wanted) + 1
 
 
-def from_parquet(path: Path, ids: list[str]) -> Rankings:
+def from_parquet(path: Path, ids: list[str], truth: list[str]) -> Iterator[int]:
+    """The same for a Parquet file."""
     require_pyarrow()
     import numpy as np
     import pyarrow as pa
     import pyarrow.compute as pc
+    import pyarrow.parquet as pq
+
+    def batches(column: str) -> Iterator[Any]:
+        return (b.column(0) for b in file.iter_batches(512, columns=[column], use_threads=False))
+
+    def strings(values: Any) -> Any:
+        values = values.cast(pa.string())
+        if (pc.max(pc.binary_length(values)).as_py() or 0) > ID_BYTES:
+            raise Infeasible(f"{path.name} holds an id longer than {ID_BYTES} bytes.")
+        return values
 
     try:
-        given, batches = _read_batches(path, len(ids))
-        rows = _order(path.name, given, ids)
+        file = pq.ParquetFile(path, buffer_size=MB, pre_buffer=False)
+        key, column = _columns(path, file, len(ids))
+        given = [each for keys in batches(key) for each in strings(keys).to_pylist()]
+        wanted, done = pa.array(truth).take(np.argsort(_order(path.name, given, ids))), 0
+        for lists in batches(column):
+            products = strings(lists.flatten())
+            if lists.null_count or products.null_count:
+                raise Infeasible(f"{path.name}: {LIST} holds a null. Give a shorter or empty list.")
+            lengths = pc.list_value_length(lists).to_numpy()
+            if lengths.max(initial=0) > LONGEST:
+                raise _too_long(f"{path.name}, row {done + lengths.argmax() + 1}")
+            rows = np.flatnonzero(lengths)
+            ends = np.cumsum(lengths[rows], dtype=np.int64)
+            # Each session's true product, as often as its list is long.
+            repeated = pa.RunEndEncodedArray.from_arrays(ends, wanted.take(done + rows))
+            matches = pc.equal(products, pc.run_end_decode(repeated))
+            hits = pc.indices_nonzero(matches).to_numpy().astype(np.int64)
+            sessions, first = np.unique(np.searchsorted(ends, hits, "right"), return_index=True)
+            yield from (hits[first] - (ends - lengths[rows])[sessions] + 1).tolist()
+            done += len(lengths)
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise Infeasible(f"{path.name} is not a readable Parquet file: {error}") from None
 
-    def mean_reciprocal_rank(truth: list[str]) -> float:
-        wanted = pa.array(truth).take(np.argsort(rows))
-        ranks, done = [], 0
-        for lengths, products in batches:
-            owners = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
-            matches = pc.equal(products, wanted.slice(done, len(lengths)).take(owners))
-            hits = pc.indices_nonzero(matches).to_numpy().astype(np.int64)
-            sessions, first = np.unique(owners[hits], return_index=True)
-            ranks += (hits[first] - (np.cumsum(lengths) - lengths)[sessions] + 1).tolist()
-            done += len(lengths)
-        return math.fsum(1 / rank for rank in ranks) / len(ids)
 
-    return mean_reciprocal_rank
-
-
-def _read_batches(path: Path, sessions: int) -> tuple[list[Any], list[tuple[Any, Any]]]:
-    """The session ids and, batch by batch, the lists' lengths and their products end to end."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
-    import pyarrow.parquet as pq
-
-    file = pq.ParquetFile(path)
+def _columns(path: Path, file: Any, sessions: int) -> tuple[str, str]:
+    """The file's names for the ids and the lists, once their types and sizes are checked."""
     names = {name.strip().lower(): name for name in file.schema_arrow.names}
     key, column = names.get(ID), names.get(LIST) or names.get(LIST_ALIAS)
     if key is None or column is None:
@@ -111,22 +110,7 @@ def _read_batches(path: Path, sessions: int) -> tuple[list[Any], list[tuple[Any,
                     f"{path.name} is too large: a list may hold at most {LONGEST} products, of "
                     f"{ID_BYTES} bytes each."
                 )
-    given: list[Any] = []
-    batches = []
-    for batch in file.iter_batches(512, columns=[key, column], use_threads=False):
-        lists = batch.column(column)
-        products = lists.flatten().cast(pa.string())
-        if lists.null_count or products.null_count:
-            raise Infeasible(f"{path.name}: {LIST} holds a null. Give a shorter or empty list.")
-        lengths = pc.list_value_length(lists).to_numpy()
-        if lengths.max(initial=0) > LONGEST:
-            raise _too_long(f"{path.name}, row {len(given) + lengths.argmax() + 1}")
-        keys = batch.column(key).cast(pa.string())
-        if any((pc.max(pc.binary_length(a)).as_py() or 0) > ID_BYTES for a in (products, keys)):
-            raise Infeasible(f"{path.name} holds an id longer than {ID_BYTES} bytes.")
-        given += keys.to_pylist()
-        batches.append((lengths, products))
-    return given, batches
+    return key, column
 
 
 def _order(name: str, given: list[Any], ids: list[str]) -> list[int]:
