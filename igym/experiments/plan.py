@@ -35,6 +35,8 @@ class TaskInfo:
     best_known: float | None = None
     comparable: bool = True
     """Whether its scores can be set against `best_known`."""
+    unit: str | None = None
+    """As `Task.unit`."""
 
 
 @dataclass(frozen=True)

@@ -169,9 +169,8 @@ class Spec:
 
 
 def describe_task(name: str, task: Task, version: str | None) -> TaskInfo:
-    return TaskInfo(
-        name, version, task.metric, task.lower_is_better, task.best_known, task.comparable
-    )
+    scoring = task.metric, task.lower_is_better, task.best_known, task.comparable, task.unit
+    return TaskInfo(name, version, *scoring)
 
 
 def _blank(cell: Cell) -> bool:
@@ -197,8 +196,8 @@ def _changes(old: Plan, new: Plan) -> Iterator[str]:
             option = "sandbox" if name == "kind" else name
             yield f"The runs in this folder had {option} = {was!r}, not {now!r}."
     for name, was in old.tasks.items():
-        now = new.tasks.get(name, was)
-        if dataclasses.replace(now, version=now.version or was.version, metric=was.metric) != was:
+        now = dataclasses.replace(new.tasks.get(name, was), metric=was.metric, unit=was.unit)
+        if dataclasses.replace(now, version=now.version or was.version) != was:
             yield (
                 f"The task {name} has changed since the runs in this folder were made. If only "
                 "its evaluator has, run `igym rescore` on the folder first."

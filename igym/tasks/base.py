@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+import re
 from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -159,6 +160,15 @@ class Task:
             item.copy_to(out / "visible" / item.name, progress)
 
     # What iGym reads.
+
+    @property
+    def unit(self) -> str | None:
+        """What tasks share if their scores can be averaged. None where it is the task's own.
+
+        A default name says nothing of the unit, and a regression's error has that of its target.
+        """
+        own = re.search(r"^(combined_)?score$|rmse|mae|(squared|absolute).error", self.metric)
+        return None if own else self.metric
 
     @property
     def full_name(self) -> str:

@@ -70,6 +70,13 @@ async def test_a_stopped_run_goes_on_after_it():
     assert (result.output, result.score) == ([1, 6, 4], 6)
 
 
+async def test_tasks_with_unlike_evaluators_have_no_mean_score():
+    Path("tasks/two/evaluate.py").write_text("def evaluate(p): return 1000 * int(p.read_text())")
+    statistics = (await igym.compare("tasks", guesser, out="all", seeds=1)).statistics
+    assert [entry.score.mean for entry in statistics.entries] == [3, 3000]
+    assert statistics.arms[0].score is None
+
+
 async def test_an_experiment_on_a_folder_of_tasks_has_a_mean_score_and_can_be_rescored():
     experiment = await igym.compare("tasks", guesser, out="all", seeds=1)
     assert list(experiment.tasks) == ["one", "two"]

@@ -65,7 +65,7 @@ class ArmSummary:
     """InnoGym's bootstrap of each task's best run, if there are many tasks. So is the next."""
     innogym_novelty: Estimate | None
     score: Estimate | None
-    """The mean score of the valid runs, if the tasks share a metric and each has such a run."""
+    """The mean score of the valid runs, if the tasks share a unit and each has such a run."""
 
 
 @dataclass(frozen=True)
@@ -155,7 +155,7 @@ def _summary(runs: Samples, arm: str, entries: Sequence[TaskSummary]) -> ArmSumm
             return None
         return inference.innogym_bootstrap([runs.best(arm, t).value(measure) for t in tasks])[0]
 
-    metrics = {(task.metric, task.lower_is_better) for task in runs.tasks.values()}
+    units = {(task.unit or task.name, task.lower_is_better) for task in runs.tasks.values()}
     count, valid = sum(e.runs for e in entries), sum(e.valid for e in entries)
     return ArmSummary(
         arm,
@@ -173,7 +173,7 @@ def _summary(runs: Samples, arm: str, entries: Sequence[TaskSummary]) -> ArmSumm
         sum(entry.best is not None for entry in entries),
         innogym("ratio"),
         innogym("novelty"),
-        runs.score(arm, runs.shared) if len(metrics) == 1 else None,
+        runs.score(arm, runs.shared) if len(units) == 1 else None,
     )
 
 

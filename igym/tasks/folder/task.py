@@ -330,6 +330,14 @@ class FolderTask(Task):
         paths = (self.folder / s.path for s in self.manifest.solutions if s.score is not None)
         return [path for path in paths if not path.resolve().is_relative_to(self.visible_data)]
 
+    @property
+    def unit(self) -> str | None:
+        """Tasks whose evaluators have the same code score in the same unit."""
+        if not (files := self._evaluator_files()):
+            return super().unit
+        text = repr((self.manifest.evaluator.command, digest(files)))
+        return hashlib.sha256(text.encode()).hexdigest()[:12]
+
     def _evaluator_files(self) -> list[Path]:
         """The files that the evaluator's settings name, and the modules beside them they import."""
         evaluator = self.manifest.evaluator
