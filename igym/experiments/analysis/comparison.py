@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from igym.experiments.analysis import inference
 from igym.experiments.analysis.inference import ALPHA
-from igym.experiments.analysis.samples import Measure, Samples
+from igym.experiments.analysis.samples import Measure, Paired, Samples
 from igym.intervals import Estimate
 
 
@@ -61,8 +61,8 @@ def compare_pairs(
 ) -> list[Pair]:
     """Every two arms, on each scope's tasks, with the tests corrected as one family."""
     cases = itertools.product(scopes.items(), itertools.combinations(arms, 2))
-    shared = [(scope, two, tasks) for (scope, tasks), two in cases if runs.paired(*two, tasks)]
-    pairs = [_pair(runs, measure, scope, *two, tasks, len(shared)) for scope, two, tasks in shared]
+    shared = [(scope, p) for (scope, tasks), two in cases if (p := runs.paired(*two, tasks))]
+    pairs = [_pair(runs, measure, scope, paired, len(shared)) for scope, paired in shared]
 
     def corrected(pair: Pair, p: float, p_ahead: float) -> Pair:
         def leader(p: float, lead: float) -> str | None:
@@ -84,16 +84,10 @@ def compare_pairs(
 
 
 def _pair(
-    runs: Samples,
-    measure: Measure,
-    scope: str | None,
-    first: str,
-    second: str,
-    tasks: Sequence[str],
-    comparisons: int,
+    runs: Samples, measure: Measure, scope: str | None, paired: Paired, comparisons: int
 ) -> Pair:
     """One comparison, with its p-values not yet corrected."""
-    paired = runs.paired(first, second, tasks)
+    first, second = (run.arm for run in paired[0][0])
     sample, difference = runs.difference(measure, paired)
     pair = Pair(measure, scope, first, second, difference, sample.p_value())
     if growth := sample.growth_needed(comparisons):

@@ -43,6 +43,10 @@ class Observation:
         return float(getattr(self, measure)) if self.valid else _FAILURE[measure]
 
 
+Paired = Sequence[Sequence[tuple[Observation, Observation]]]
+"""Two arms' runs that have the same seed, in a group for each task that has any."""
+
+
 class Samples:
     """Observations by arm and task, and the means and differences that they give."""
 
@@ -99,19 +103,14 @@ class Samples:
         runs = [self.of[arm, name] for name in names]
         return self._sample(measure, runs).estimate(_FAILURE[measure], self._most(measure, runs))
 
-    def paired(
-        self, first: str, second: str, tasks: Iterable[str]
-    ) -> list[list[tuple[Observation, Observation]]]:
-        """For each task on which there are any, the two arms' runs that have the same seed."""
+    def paired(self, first: str, second: str, tasks: Iterable[str]) -> Paired:
         groups = []
         for task in tasks:
             theirs = {run.seed: run for run in self.of[second, task]}
             groups.append([(r, theirs[r.seed]) for r in self.of[first, task] if r.seed in theirs])
         return [group for group in groups if group]
 
-    def difference(
-        self, measure: Measure, pairs: Sequence[Sequence[tuple[Observation, Observation]]]
-    ) -> tuple[SampleMean, Estimate]:
+    def difference(self, measure: Measure, pairs: Paired) -> tuple[SampleMean, Estimate]:
         """The first arm's mean less the second's. A win counts +1, a loss -1 and a tie 0."""
         if measure == "wins":
             standings = [[map(self.standing, pair) for pair in group] for group in pairs]
