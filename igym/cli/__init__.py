@@ -17,7 +17,7 @@ COMMANDS = {
     "resume": ("runs:resume", "Continue a run after a crash, a stop or a limit."),
     "fork": ("runs:fork", "Start a new run from an earlier step of another."),
     "replay": ("runs:replay", "Check an agent against a run's journal, with no live calls."),
-    "stop": ("folders:stop", "Suspend a run and end its processes."),
+    "stop": ("folders:stop", "Suspend a run or an experiment, and end its processes."),
     "ls": ("folders:ls", "List runs."),
     "show": ("show:command", "Show a run, one of its steps, or its files."),
     "tail": ("tail:command", "Follow a run or an experiment as it goes."),

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from igym.cli.judge import bill, judge_options, watched
+from igym.cli.judge import judge_options, watched
 from igym.cli.options import option
 from igym.cli.output import columns, echo_json
+from igym.cli.summary import spending
 from igym.formatting import number
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ def _describe(result: Calibration) -> str:
     about = [("embedder", result.embedder)]
     if result.judge:
         about = [("judge", result.judge + " (scripted replies)" * result.scripted)]
-        about.append(("spent", bill(result.spent)))
+        about.append(("spent", spending(result.spent)))
     about += [("not judged", reason) for reason in result.not_judged]
     about += [("skipped", f"{name}: {reason}") for name, reason in result.skipped.items()]
     sections = [columns(about)]

@@ -114,9 +114,11 @@ def command(file: str | None, dry_run: bool, form: str, as_json: bool, **given: 
                     trace(update.event)
 
             experiment = until_signal(experiments.compare(**arguments, watch=watch))
-    except Signalled as signalled:
+        if experiment.stopped:
+            raise Signalled(143)
+    except Signalled:
         click.echo(plain(f"Suspended. {again}"), err=True)
-        sys.exit(signalled.status)
+        raise
     if experiment.raised:
         return _print_raised(experiment, form == "json")
     _print(experiment, form)
@@ -132,7 +134,7 @@ def command(file: str | None, dry_run: bool, form: str, as_json: bool, **given: 
 def raise_limits(folder: Path, limits: LimitOptions, as_json: bool) -> None:
     """Give a running experiment higher limits."""
     from igym.cli.running import until_signal
-    from igym.experiments.api import raise_experiment_limits
+    from igym.experiments.maintenance import raise_experiment_limits
 
     if not (experiment := until_signal(raise_experiment_limits(folder, limits))):
         raise UsageError(

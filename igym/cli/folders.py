@@ -8,6 +8,7 @@ from pathlib import Path
 
 import click
 
+from igym.cli.options import folder_argument
 from igym.cli.output import columns, echo_json, json_option, tell
 from igym.cli.summary import describe, model_label, nearby
 from igym.errors import IGymError, UsageError
@@ -58,14 +59,20 @@ def ls(folders: Sequence[Path], as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@folder_argument
 @json_option
 def stop(folder: Path, as_json: bool) -> None:
-    """Suspend a run so that it can be resumed, or end the commands that a killed run left."""
+    """Suspend a run or an experiment, or end the commands that a killed one left."""
     import asyncio
 
+    from igym.experiments.formats import render
+    from igym.experiments.maintenance import stop_experiment
+    from igym.experiments.reader import is_experiment
     from igym.runtime.lifecycle import maintenance
 
+    if is_experiment(folder):
+        experiment = asyncio.run(stop_experiment(folder))
+        return click.echo(render(experiment, "json" if as_json else "text"), nl=False)
     result = asyncio.run(maintenance.stop(folder))
     if as_json:
         echo_json(result.to_dict())

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from igym.cli.summary import describe
+from igym.cli.output import as_drawn
+from igym.cli.summary import describe, spending
 from igym.errors import IGymError
 from igym.experiments.reader import open_experiment
-from igym.formatting import count, duration, money, number, plain, tokens
+from igym.formatting import count, duration, number, plain
 from igym.models import Usage
 from igym.runtime.journal.reader import open_run
 from igym.runtime.journal.results import RunResult, read_result
@@ -35,7 +36,7 @@ class LiveOutput:
         while ended and self._lines[-1:] == [""]:  # a result may have lost its last blank lines
             output = output.rstrip("\n")
             self._lines.pop()
-        *lines, last = (_as_drawn(line) for line in output.split("\n"))
+        *lines, last = map(as_drawn, output.split("\n"))
         if ended and last:
             lines.append(last)
         new, self._lines = lines[self._known(lines) :], lines
@@ -100,7 +101,7 @@ class RunFollower:
                 yield scores.pop(0)[1]
         yield from (line for _, line in scores)
         if any(step.billed for step in new):
-            yield f"-- spent {_spent(result.usage)}"
+            yield f"-- spent {spending(result.usage)}"
         for each in run.running:
             yield from self._running(each)
         self.ended = result.status not in ("running", "interrupted")
@@ -169,8 +170,7 @@ class ExperimentFollower:
         experiment = open_experiment(self._folder, read=self._result)
         cells = [cell for cell in experiment.cells if cell.asked]
         for cell in cells:
-            folder, result = cell.folder, cell.result
-            name = f"{cell.label} on {cell.task}, seed {cell.seed}"
+            folder, result, name = cell.folder, cell.result, cell.title
             if not result or folder in self._runs:
                 continue
             ended, known = result.status not in ("running", "interrupted"), self._steps.get(folder)
@@ -184,7 +184,7 @@ class ExperimentFollower:
         self._earlier = None
         running = experiment.running
         yield from self._follow()
-        over = sum(cell.state not in ("pending", "running", "interrupted") for cell in cells)
+        over = sum(not cell.unfinished for cell in cells)
         self.ended = bool(cells) and over == len(cells) and not running
         state = f"== {over} of {count(len(cells), 'run')} ended"
         if not running and any(cell.state in ("pending", "interrupted") for cell in cells):
@@ -192,7 +192,7 @@ class ExperimentFollower:
         if state != self._state:
             self._state = state
             spent = sum((cell.result.usage for cell in cells if cell.result), Usage())
-            yield f"{state}; spent {_spent(spent)}"
+            yield f"{state}; spent {spending(spent)}"
 
     def _follow(self) -> Iterator[str]:
         for folder, follower in list(self._runs.items()):
@@ -202,11 +202,6 @@ class ExperimentFollower:
                 follower.ended = True
             if follower.ended:
                 self._steps[folder] = len(self._runs.pop(folder).run.steps)
-
-
-def _as_drawn(line: str) -> str:
-    """A line as it was last drawn: a progress bar returns to its start many times."""
-    return line.rstrip("\r").rpartition("\r")[2]
 
 
 def _arguments(arguments: object) -> Iterator[str]:
@@ -221,12 +216,8 @@ def _clipped(line: str) -> str:
     return line if len(line) <= _WIDTH else f"{line[:_WIDTH]}..."
 
 
-def _spent(usage: Usage) -> str:
-    return f"{count(usage.calls, 'call')}, {tokens(usage)} tokens, {money(usage.cost)}"
-
-
 def _outcome(result: RunResult) -> str:
     score = f"score {number(result.score, '.10g')}" if result.feasible else "no valid answer"
     error = f" ({result.error})" if result.error else ""
     scripted = ", scripted replies" * result.scripted
-    return f"-- {result.status}{error}, {score}, {_spent(result.usage)}{scripted}"
+    return f"-- {result.status}{error}, {score}, {spending(result.usage)}{scripted}"

@@ -13,17 +13,16 @@ import click
 from igym.cli import options
 from igym.cli.options import option
 from igym.cli.output import columns, echo_json, json_option
-from igym.cli.summary import nearby
-from igym.formatting import count, money, number, plain
+from igym.cli.summary import nearby, spending
+from igym.formatting import count, number, plain
 
 if TYPE_CHECKING:
     from igym.creativity import EpisodeMeasures, Judgement, JudgingProgress
-    from igym.models import Usage
 
 T = TypeVar("T")
 
 judge_options: Callable[[Any], Any] = options.group(
-    option("--judge MODEL", "The model that rates. Without one, only embeddings are measured."),
+    option("-m --judge MODEL", "The model that rates. Without one, only embeddings are measured."),
     options.base_url_option,
     options.model_settings_option,
     option("--embedder MODEL", "lexical, local, its folder, or an API's model. [lexical]"),
@@ -58,9 +57,9 @@ def watched(start: Callable[..., Awaitable[T]], given: dict[str, Any]) -> T:
     meter = _Meter()
     try:
         return until_signal(start(**{**given, "model_settings": settings}, watch=meter.show))
-    except Signalled as signalled:
+    except Signalled:
         meter.say("Stopped. The same command goes on from here.")
-        sys.exit(signalled.status)
+        raise
     finally:
         meter.say(None)
 
@@ -87,7 +86,7 @@ class _Meter:
             self._shown[progress.stage] = monotonic()
             line = f"{progress.stage}: {progress.done:,} of {progress.total:,} "
             line += "files" if progress.stage == "indexing" else "requests"
-            line += f", {bill(progress.spent)}" if progress.spent.calls else ""
+            line += f", {spending(progress.spent)}" if progress.spent.calls else ""
             self.say(None)
             click.echo(line, err=True, nl=not self._live)
 
@@ -129,10 +128,6 @@ def command(accept: bool, as_json: bool, **given: Any) -> None:
         echo_json({"runs": [each.to_dict() for each in judgements]})
 
 
-def bill(usage: Usage) -> str:
-    return f"{count(usage.calls, 'call')}, {usage.total_tokens:,} tokens, {money(usage.cost)}"
-
-
 def _measure(value: float | None, spread: float | None = None) -> str:
     text = number(value, ".4g")
     return f"{text} (spread {spread:.3g})" if spread else text
@@ -145,6 +140,7 @@ def _describe(judgement: Judgement) -> str:
     reasons = [*judgement.not_judged.values()]
     reasons += [why for each in everyone for why in each.not_judged.values()]
     to_reference, diversity = judgement.reference_embedding_distance, judgement.diversity
+    spent = f"{spending(judgement.spent)}; with cached: {spending(judgement.usage)}"
     rows = [
         (judgement.kind, nearby(Path(judgement.folder))),
         ("task", judgement.task),
@@ -158,7 +154,7 @@ def _describe(judgement: Judgement) -> str:
             diversity is not None and f"{diversity:.4g} apart from each other, on average",
         ),
         ("feasible", share is not None and f"{share:.0%} of {attempts}"),
-        ("spent", judge and f"{bill(judgement.spent)}; with cached: {bill(judgement.usage)}"),
+        ("spent", judge and spent),
         *(("not judged", reason) for reason in dict.fromkeys(reasons)),
         *(("skipped", f"{name}: {why}") for name, why in list(judgement.skipped.items())[:10]),
         ("skipped", len(judgement.skipped) > 10 and f"{len(judgement.skipped) - 10:,} more"),

@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import json
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import click
@@ -51,6 +52,8 @@ def _size(ctx: click.Context, parameter: click.Parameter, text: str | None) -> i
 COUNT = click.IntRange(min=0)
 _KINDS = click.Choice(["local", "container", "none"])
 
+folder_argument = click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+moved_task_option = option("--task DIR", "The run's task, if it has moved.")
 base_url_option = option("--base-url URL", "The address of the model's server.")
 AGENT_HELP = "The agent: a registered name, file.toml, file.py:function or module:function."
 MODEL_HELP = "The model, as provider/name, such as openai/gpt-5.6."

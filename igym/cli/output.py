@@ -38,6 +38,11 @@ def console(stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
 
 
+def as_drawn(line: str) -> str:
+    """A line as it was last drawn: a progress bar returns to its start many times."""
+    return line.rstrip("\r").rpartition("\r")[2]
+
+
 def columns(rows: Sequence[Sequence[object]]) -> str:
     """Rows as aligned text, a line each. rich takes seconds for thousands of rows."""
     cells = [[plain(cell).replace("\n", " ").replace("\t", " ") for cell in row] for row in rows]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from igym.cli.options import option
+from igym.cli.options import folder_argument, moved_task_option
 from igym.cli.output import echo_json, json_option
 from igym.cli.summary import describe
 from igym.errors import UsageError
@@ -14,8 +14,8 @@ from igym.formatting import number
 
 
 @click.command("rescore")
-@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
-@option("--task DIR", "The run's task, if it has moved.")
+@folder_argument
+@moved_task_option
 @json_option
 def command(folder: Path, task: str | None, as_json: bool) -> None:
     """Score the attempts of the run or experiment in DIR again, with the task as it is now.
@@ -29,8 +29,8 @@ def command(folder: Path, task: str | None, as_json: bool) -> None:
     from igym.runtime.lifecycle.maintenance import rescore
 
     if is_experiment(folder):
-        from igym.experiments.api import rescore_experiment
         from igym.experiments.formats import render
+        from igym.experiments.maintenance import rescore_experiment
         from igym.report import write_report
 
         if task:

@@ -28,11 +28,8 @@ T = TypeVar("T")
 _BUNDLED = {"igym_adapters", "igym_tools"}
 
 
-class Signalled(BaseException):
-    """Raised when Ctrl-C or SIGTERM has cancelled the work, and it has wound down."""
-
-    def __init__(self, number: int) -> None:
-        self.status = 128 + number
+class Signalled(SystemExit):
+    """The exit after Ctrl-C or SIGTERM has cancelled the work, and it has wound down."""
 
 
 def until_signal(work: Awaitable[T]) -> T:
@@ -51,12 +48,14 @@ def until_signal(work: Awaitable[T]) -> T:
 
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, cancel, number)
-        try:
-            return await task
-        except asyncio.CancelledError:
-            raise Signalled(received[0]) from None
+        return await task
 
-    return asyncio.run(main())
+    try:
+        return asyncio.run(main())
+    except asyncio.CancelledError:
+        if not received:
+            raise
+        raise Signalled(128 + received[0]) from None
 
 
 def run_and_exit(
@@ -64,6 +63,7 @@ def run_and_exit(
 ) -> NoReturn:
     """Run with progress, print the result and exit. An error before the run begins is raised."""
     failure: Exception | None = None
+    status: int | str | None
     warnings.formatwarning = lambda message, *_, **__: f"igym: warning: {plain(message)}\n"
     try:
         # What the agent prints must not end up in the JSON.
@@ -82,8 +82,8 @@ def run_and_exit(
         status = {"failed": 1, "interrupted": 143}.get(result.status, 0)
     except Signalled as signalled:
         if folder is None:
-            sys.exit(signalled.status)
-        result, status = read_result(folder), signalled.status
+            raise
+        result, status = read_result(folder), signalled.code
     except Exception as error:
         if folder is None or not folder.is_dir():
             raise

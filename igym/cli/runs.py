@@ -9,15 +9,13 @@ import click
 
 import igym
 from igym.cli import options
-from igym.cli.options import option
+from igym.cli.options import folder_argument, moved_task_option, option
 from igym.cli.output import json_option
 from igym.cli.progress import prepared
 
-folder_argument = click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 out_option = option("-o --out DIR", "The folder for the new run. [runs/...]")
 model_option = option("-m --model MODEL", options.MODEL_HELP)
 moved_agent_option = option("-a --agent AGENT", "The run's agent, if it has moved.")
-moved_task_option = option("--task DIR", "The run's task, if it has moved.")
 
 
 @click.command()

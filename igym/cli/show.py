@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from igym.cli.options import option
-from igym.cli.output import columns, echo_json, json_option
+from igym.cli.options import folder_argument, option
+from igym.cli.output import as_drawn, columns, echo_json, json_option
 from igym.cli.summary import describe
 from igym.formatting import duration, plain
 
@@ -25,7 +25,7 @@ _LINES = 20
 
 
 @click.command()
-@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@folder_argument
 @option("--step N", "Print this step in full.", "number", type=int)
 @option("--checkout NEW", "A new folder for the files as they were at --step, or at the end.")
 @option("--workspace NAME", "The workspace to check out.")
@@ -63,9 +63,8 @@ def command(
 
 def _in_flight(step: RunningStep) -> Iterator[str]:
     yield f"Running: {step.name}, for {duration(step.seconds)}"
-    # A progress bar draws over itself, and only its last state is of interest.
-    lines = [line.rstrip("\r").rpartition("\r")[2] for line in step.output.rstrip().split("\n")]
-    yield from (f"  | {line}" for line in lines[-_LINES:] if step.output)
+    lines = step.output.rstrip().split("\n")[-_LINES:]
+    yield from (f"  | {as_drawn(line)}" for line in lines if step.output)
 
 
 def _brief(step: StepRecord) -> dict[str, Any]:

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from igym.cli.output import columns
-from igym.formatting import INSIDE_EVALUATOR, count, duration, money, number, plain
+from igym.formatting import INSIDE_EVALUATOR, count, duration, money, number, plain, tokens
 
 if TYPE_CHECKING:
+    from igym.models import Usage
     from igym.runtime.journal.results import RunResult
 
 
@@ -23,6 +24,11 @@ def model_label(result: RunResult) -> str:
     """The name of a run's model, marked if its replies were scripted."""
     model = result.model or "-"
     return f"{model} (scripted replies)" if result.scripted else model
+
+
+def spending(usage: Usage) -> str:
+    """Calls, tokens and cost, in one phrase."""
+    return f"{count(usage.calls, 'call')}, {tokens(usage)} tokens, {money(usage.cost)}"
 
 
 def describe(result: RunResult, *, with_error: bool = True) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from igym.cli.options import COUNT, option
+from igym.cli.options import COUNT, folder_argument, option
 
 _INTERVAL = 0.3
 _START_SECONDS = 5.0
@@ -15,7 +15,7 @@ _START_SECONDS = 5.0
 
 
 @click.command()
-@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@folder_argument
 @option("-n --steps N", "How many earlier steps of a run to print. [20]", type=COUNT, default=20)
 def command(folder: Path, steps: int) -> None:
     """Follow a run or an experiment: replies, commands' output, scores and spending.

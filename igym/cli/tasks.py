@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from igym.cli.options import option, program_options, sandbox_from, scoring_options, task_from
-from igym.cli.output import console, echo_json, json_option
+from igym.cli.output import console, echo_json, json_option, tell
 from igym.cli.progress import prepare_with_progress
 from igym.errors import UsageError
 from igym.formatting import number, plain
@@ -38,7 +38,7 @@ def list_tasks(as_json: bool) -> None:
         try:
             tasks.append(_summary(load_task(name)))
         except Exception as error:  # One package's broken task must not hide the others.
-            click.echo(plain(f"igym: {name} cannot be loaded: {error!r}"), err=True)
+            tell(f"{name} cannot be loaded: {error!r}")
     if as_json:
         return echo_json({"tasks": tasks})
     from rich.table import Table

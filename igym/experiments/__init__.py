@@ -8,9 +8,10 @@ analysis turns those that count into `Statistics` and tables.
 from igym.experiments.analysis.comparison import Pair
 from igym.experiments.analysis.samples import Observation
 from igym.experiments.analysis.statistics import ArmSummary, Statistics, TaskSummary
-from igym.experiments.api import compare, rescore_experiment
+from igym.experiments.api import compare
 from igym.experiments.cells import Cell, Difference, Failure
 from igym.experiments.dry_run import Preview, preview
+from igym.experiments.maintenance import rescore_experiment, stop_experiment
 from igym.experiments.options import Options
 from igym.experiments.plan import Arm, Plan, PlannedCell, TaskInfo
 from igym.experiments.reader import Experiment, is_experiment, open_experiment
@@ -21,5 +22,5 @@ __all__ = [
     "Arm", "ArmSummary", "Cell", "Difference", "Estimate", "Experiment", "ExperimentProgress",
     "Failure", "Observation", "Options", "Pair", "Plan", "PlannedCell", "Preview", "Statistics",
     "TaskInfo", "TaskSummary", "compare", "is_experiment", "open_experiment", "preview",
-    "rescore_experiment",
+    "rescore_experiment", "stop_experiment",
 ]  # fmt: skip

@@ -6,44 +6,32 @@ import asyncio
 import contextlib
 import dataclasses
 import shutil
-import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Unpack, cast
 
-from igym.errors import IGymError, StorageError
+from igym.errors import IGymError, UsageError
+from igym.experiments.maintenance import raise_experiment_limits
 from igym.experiments.options import PARALLEL, Options
-from igym.experiments.plan import Plan, TaskInfo
+from igym.experiments.plan import Plan
 from igym.experiments.reader import (
-    FORMAT,
     JOURNAL,
     Experiment,
     experiment_folder,
     is_experiment,
-    journal_errors,
-    last_plan,
     open_experiment,
-    read_records,
 )
-from igym.experiments.runner.jobs import (
-    Job,
-    attempt_in_thread,
-    check_jobs,
-    is_registered,
-    version_of,
-)
+from igym.experiments.runner.cluster import check_for_ray, connect
+from igym.experiments.runner.jobs import Job, attempt_in_thread, check_jobs
 from igym.experiments.runner.judging import ExperimentJudge
 from igym.experiments.runner.scheduler import Execute, ExperimentProgress, Scheduler
-from igym.experiments.spec import Agents, Models, Spec, Tasks, describe_task
+from igym.experiments.spec import Agents, Models, Spec, Tasks
+from igym.experiments.writer import POLL_SECONDS, record_plan, until_stopped, writing
 from igym.runtime.budget import LimitOptions
-from igym.runtime.journal.ledger import Ledger
-from igym.runtime.journal.relocation import current_config
-from igym.runtime.layout import RunFolder
 from igym.runtime.lifecycle import signals
-from igym.runtime.lifecycle.maintenance import rescore
-from igym.runtime.lifecycle.other_writer import raise_limits, take_limits, wait_out_lease
-from igym.runtime.lifecycle.preflight import StrPath, task_of
-from igym_checkpoints import Journal, read_journal, writer_of
+from igym.runtime.lifecycle.other_writer import take_limits
+from igym.runtime.lifecycle.preflight import StrPath
+from igym_checkpoints import Journal, writer_of
 
 
 async def compare(
@@ -75,7 +63,11 @@ async def compare(
         await _check(spec, plan, spec.jobs(folder, plan))
     elif raised := await _raised_live(folder, spec):
         return raised
-    async with _writing(folder) as journal, contextlib.AsyncExitStack() as stack:
+    async with (
+        writing(folder) as journal,
+        until_stopped(folder),
+        contextlib.AsyncExitStack() as stack,
+    ):
         records = journal.records
         before = await asyncio.to_thread(Experiment, folder, records)
         plan, blank = spec.plan(before)
@@ -84,15 +76,13 @@ async def compare(
         judge = await _check(spec, plan, jobs)
         execute: Execute = attempt_in_thread
         if jobs and (address := options.get("ray")):
-            from igym.experiments.runner.cluster import connect
-
             cluster = await stack.enter_async_context(connect(address, folder, plan))
             await cluster.check(jobs)
             execute = cluster.execute
         for cell in blank:
             shutil.rmtree(cell.folder, ignore_errors=True)
         if plan != before.plan:
-            await _record(journal, plan)
+            await record_plan(journal, plan)
             before = await asyncio.to_thread(Experiment, folder, records, plan)
         parallel, retries = spec.parallel(plan), options.get("retries")
 
@@ -110,10 +100,8 @@ async def compare(
         assert task
         with signals.on_terminate(task.cancel):  # type: ignore[arg-type]
             while True:
-                began, plan = (
-                    plan,
-                    await _schedule(scheduler, jobs, parallel, journal, folder, plan),
-                )
+                began = plan
+                plan = await _schedule(scheduler, jobs, parallel, journal, folder, plan)
                 experiment = await asyncio.to_thread(open_experiment, folder)
                 if plan == began:
                     break
@@ -124,14 +112,10 @@ async def compare(
                 await judge.judge(experiment.cells, spec.tasks, scheduler.tell)
         except IGymError as error:  # the runs' results stand without it
             experiment.judge_error = str(error)
+        return experiment
+    experiment = await asyncio.to_thread(open_experiment, folder)
+    experiment.stopped = True
     return experiment
-
-
-async def _record(journal: Journal, plan: Plan, **more: object) -> None:
-    journal.append(
-        {"type": "plan", "format": FORMAT, "at": time.time(), **plan.to_record(), **more}
-    )
-    await journal.flush()
 
 
 async def _schedule(
@@ -147,10 +131,10 @@ async def _schedule(
     async def listen() -> None:
         nonlocal plan
         while True:
-            await asyncio.sleep(0.25)
+            await asyncio.sleep(POLL_SECONDS)
             if (limits := take_limits(folder / JOURNAL, old := plan.limits)) != old:
                 plan = dataclasses.replace(plan, limits=limits)
-                await _record(journal, plan, outgrown=vars(old))  # before any run has them
+                await record_plan(journal, plan, outgrown=vars(old))  # before any run has them
                 scheduler.tell("The limits have been raised.")
             with contextlib.suppress(OSError):  # it is tried again
                 scheduler.pass_on(plan.limits)
@@ -175,78 +159,12 @@ async def _raised_live(folder: Path, spec: Spec) -> Experiment | None:
     return await raise_experiment_limits(folder, cast(LimitOptions, plan.limits.to_options()))
 
 
-async def raise_experiment_limits(folder: StrPath, limits: LimitOptions) -> Experiment | None:
-    """Give a running experiment higher limits, and return it. None if it is not running."""
-    before = await asyncio.to_thread(open_experiment, folder)
-    path, wanted = before.folder, before.plan.limits.raised(limits)
-    if wanted == before.plan.limits or not await raise_limits(
-        path / JOURNAL, wanted, lambda: last_plan(read_records(path)).limits
-    ):
-        return None
-    experiment = await asyncio.to_thread(open_experiment, path)
-    experiment.raised = True
-    return experiment
-
-
-async def rescore_experiment(folder: StrPath) -> Experiment:
-    """Score every run of an experiment again, with its task as it is now.
-
-    `compare` can then continue it, unless the task has changed in what it tells the agent.
-    """
-    path = open_experiment(folder).folder
-    async with _writing(path) as journal:
-        before = await asyncio.to_thread(Experiment, path, journal.records)
-        infos = dict(before.tasks)
-        for cell in before.cells:
-            if cell.result:
-                await rescore(cell.folder)
-        for name, cell in {cell.task: cell for cell in before.cells if cell.result}.items():
-            infos[name] = await asyncio.to_thread(_rescored, infos[name], cell.folder)
-        plan = dataclasses.replace(before.plan, tasks=infos)
-        await _record(journal, plan)
-    return await asyncio.to_thread(open_experiment, path)
-
-
-def _rescored(info: TaskInfo, run: Path) -> TaskInfo:
-    """A task's record with its present scoring, and the wording that its runs were given."""
-    task = task_of(current_config(Ledger(read_journal(RunFolder(run).journal)), run))
-    version = version_of(task)
-    if info.version and not is_registered(task):
-        version = "-".join([*version.split("-")[:-1], info.version.split("-")[-1]])
-    return describe_task(info.name, task, version)
-
-
 async def _check(spec: Spec, plan: Plan, jobs: Sequence[Job]) -> ExperimentJudge | None:
     """Check the jobs and the judge before anything is spent, and return the judge, if any."""
-    elsewhere = bool(spec.options.get("ray"))
-    if elsewhere:
-        from igym.experiments.runner.cluster import check_portable
-
-        check_portable(jobs)
-    await check_jobs(jobs, here=not elsewhere)
+    if spec.options.get("ray"):
+        if lacking := await check_for_ray(jobs):
+            raise UsageError(lacking[0])
+    else:
+        await check_jobs(jobs)
     model = spec.options.get("judge")
     return ExperimentJudge(model, spec.options, plan.base_urls) if model else None
-
-
-@contextlib.asynccontextmanager
-async def _writing(folder: Path) -> AsyncIterator[Journal]:
-    """Open the experiment's journal as its one writer, and keep the lease on it."""
-
-    async def renew() -> None:
-        while True:
-            await asyncio.sleep(3)
-            await asyncio.to_thread(journal.heartbeat)
-
-    with journal_errors():
-        take = Journal.open if is_experiment(folder) else Journal.create
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise StorageError(f"Cannot make the folder {folder}: {error.strerror}.") from None
-        await wait_out_lease(folder / JOURNAL)
-        with await asyncio.to_thread(take, folder / JOURNAL) as journal:
-            lease = asyncio.create_task(renew())
-            try:
-                yield journal
-            finally:
-                lease.cancel()

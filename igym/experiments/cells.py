@@ -64,6 +64,16 @@ class Cell(PlannedCell):
         return self.state in ("done", "crashed")
 
     @property
+    def unfinished(self) -> bool:
+        """Whether its run has yet to start or to end."""
+        return self.state in ("pending", "running", "interrupted")
+
+    @property
+    def title(self) -> str:
+        """Its name in messages."""
+        return f"{self.label} on {self.task}, seed {self.seed}"
+
+    @property
     def due(self) -> bool:
         """Whether `compare` would run it."""
         return self.asked and not self.counted and self.state != "altered"

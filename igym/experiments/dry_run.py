@@ -11,6 +11,7 @@ from igym.experiments.analysis.observe import NO_LIMIT
 from igym.experiments.cells import Cell
 from igym.experiments.options import Options
 from igym.experiments.reader import Experiment, experiment_folder, read_records
+from igym.experiments.runner.cluster import check_for_ray
 from igym.experiments.runner.jobs import Job, check_jobs, is_registered
 from igym.experiments.spec import Agents, Models, Spec, Tasks
 from igym.models import Usage
@@ -53,8 +54,7 @@ async def preview(
     before = await asyncio.to_thread(Experiment, folder, records)
     plan, blank = spec.plan(before)
     jobs = spec.jobs(folder, plan)
-    lacking = await check_jobs(jobs, here=False)
-    warnings = [] if options.get("ray") else lacking
+    warnings = await (check_for_ray(jobs) if options.get("ray") else check_jobs(jobs, here=False))
     warnings += [
         f"The data of {name} is not here yet: `igym tasks prepare {name}`."
         for name, task in spec.tasks.items()

@@ -73,6 +73,8 @@ class Experiment:
         """What stopped the judge, in the experiment that `compare` returns."""
         self.raised = False
         """The `compare` that returned it only gave higher limits to the one that is running it."""
+        self.stopped = False
+        """The `compare` that returned it was suspended by `igym stop`."""
         self.outgrown = [
             Budget(**r["outgrown"]) for r in records if r["type"] == "plan" and "outgrown" in r
         ]

@@ -270,7 +270,7 @@ sys.exit(", ".join(heavy) or 0)
     ("command", "said"),
     [
         ("show exp/runs", "Name one, such as {}."),
-        ("stop exp", "Name one, such as {}."),
+        ("replay exp", "Name one, such as {}."),
         ("resume epx", "it does not exist"),
     ],
 )

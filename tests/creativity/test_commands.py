@@ -64,7 +64,7 @@ def test_text_accept_and_several_runs(make_run, tmp_path):
 
 def test_calibrate_stops_at_a_limit_and_says_so():
     with ScriptedServer(judge_script()) as server:
-        shown = invoke("calibrate", *judged_by(server), "--call-limit", 2)
+        shown = invoke("calibrate", "-m", *judged_by(server)[1:], "--call-limit", 2)
     assert len(server.requests) == 2
     for text in ("call limit", "model-written triplets", "0 of 32", "undefined"):
         assert text in shown.stdout

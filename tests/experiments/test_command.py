@@ -1,13 +1,14 @@
 import asyncio
 import json
 import signal
+import sys
 import threading
 
 import pytest
 
 import igym
 from igym.errors import UsageError
-from igym.experiments import compare, open_experiment
+from igym.experiments import compare, open_experiment, preview, stop_experiment
 from igym.experiments.options import read_options
 from igym.testing import ScriptedServer
 from support import cli
@@ -43,13 +44,17 @@ def test_killed_and_stopped_it_ends_as_if_it_never_was(tmp_path):
         command = ["compare", "-t", TASK, "-a", ASKER, "-m", "m", "--base-url", server.url]
         command += ["-A", "turns=4", "-k", 10, "-n", 4, "-o", out]
         paid = {}
-        for how in (signal.SIGKILL, signal.SIGINT, signal.SIGKILL):
+        for status in (-signal.SIGKILL, 130, 143, -signal.SIGKILL):
             process = cli.start(*command)
-            allow(12)
+            allow(8)
             cli.wait_for(lambda: served == allowed, process=process)
-            process.send_signal(how)
+            if status == 143:
+                states = {cell["state"] for cell in cli.igym_json("stop", out)["cells"]}
+                assert {"pending", "interrupted"} <= states and "running" not in states
+            else:
+                process.send_signal(signal.SIGINT if status == 130 else signal.SIGKILL)
             process.communicate(timeout=60)
-            assert process.returncode == (130 if how == signal.SIGINT else -how)
+            assert process.returncode == status
             paid = {prompt: prompts(server)[prompt] for prompt in recorded_prompts(out)} | paid
         allow(1000)
         printed = cli.igym_json(*command)
@@ -62,6 +67,32 @@ def test_killed_and_stopped_it_ends_as_if_it_never_was(tmp_path):
     assert (out / "report.html").is_file()
     assert printed["entries"][0]["ratio"]["mean"] == unkilled.statistics.entries[0].ratio.mean
     assert "Best valid run of 10" in cli.igym("compare", "-o", out).stdout
+
+
+async def test_stop_ends_what_a_killed_experiment_left_running(tmp_path):
+    out, agent = tmp_path / "exp", tmp_path / "sleeper.py"
+    agent.write_text(
+        "from igym_tools import shell\n"
+        "async def sleeper(ctx):\n"
+        "    await ctx.call(shell, command='touch began; sleep 600')\n"
+    )
+    process = cli.start("compare", "-t", TASK, "-a", f"{agent}:sleeper", "-k", 2, "-o", out)
+    cli.wait_for(lambda: len(list(out.rglob("began"))) == 2, process=process)
+    cli.kill(process)
+    assert cli.processes_of(out)
+    experiment = await stop_experiment(out)
+    assert [cell.state for cell in experiment.cells] == ["interrupted"] * 2
+    cli.wait_for(lambda: not cli.processes_of(out))
+
+
+async def test_a_missing_ray_is_found_before_anything_is_written(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    arguments = (TASK, agents.idle, None, tmp_path / "exp")
+    [warning] = (await preview(*arguments, ray="127.0.0.1:1")).warnings
+    assert "Ray is not installed" in warning
+    with pytest.raises(UsageError, match="Ray is not installed"):
+        await compare(*arguments, ray="127.0.0.1:1")
+    assert not (tmp_path / "exp").exists()
 
 
 def test_a_file_and_flags_make_one_matrix(tmp_path):

@@ -1,7 +1,5 @@
 """`igym demo`: a short comparison that needs no key."""
 
-import sys
-
 import click
 
 
@@ -12,9 +10,6 @@ def command() -> None:
     It needs no key, and writes an experiment and its report to a new folder under runs/.
     """
     from igym.cli.demo.story import run_demo
-    from igym.cli.running import Signalled, until_signal
+    from igym.cli.running import until_signal
 
-    try:
-        until_signal(run_demo())
-    except Signalled as signalled:
-        sys.exit(signalled.status)
+    until_signal(run_demo())

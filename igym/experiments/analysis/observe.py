@@ -6,13 +6,13 @@ import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from igym import formatting
 from igym.creativity import Judgement
 from igym.experiments.analysis.judgements import one_judge
 from igym.experiments.analysis.samples import Observation
 from igym.experiments.analysis.statistics import Statistics, summarise
 from igym.experiments.cells import Cell, differences
 from igym.experiments.plan import AGENTS_OWN, Plan, spell
-from igym.formatting import INSIDE_EVALUATOR
 from igym.tasks.score import FAILURE_RATIO
 
 SCRIPTED = "The replies were scripted: these figures say nothing about any model."
@@ -26,7 +26,7 @@ def statistics_of(plan: Plan, cells: Sequence[Cell]) -> Statistics:
     figures = summarise(
         list(plan.tasks.values()), list(plan.arms), observations, _uncounted(plan, cells)
     )
-    if waiting := sum(map(_unfinished, cells)):
+    if waiting := sum(cell.unfinished for cell in cells):
         # Runs that end early are no fair sample of the rest, whichever command began them.
         verdict = f"{waiting} of {len(cells)} runs have not ended, so no winner is named yet."
         pairs = [dataclasses.replace(pair, better=None, ahead=None) for pair in figures.pairs]
@@ -63,10 +63,6 @@ def _programs(cells: Sequence[Cell]) -> Iterator[str]:
 
 def _scripted(cells: Sequence[Cell]) -> bool:
     return any(cell.result and cell.result.scripted for cell in cells)
-
-
-def _unfinished(cell: Cell) -> bool:
-    return cell.state in ("pending", "running", "interrupted")
 
 
 def _observe(cell: Cell, judgement: Judgement | None) -> Observation:
@@ -118,7 +114,7 @@ def _circumstances(plan: Plan, cells: Sequence[Cell]) -> Iterator[str]:
     if _scripted(cells):
         yield SCRIPTED
     if exposed := {c.task: None for c in cells if c.result and c.result.inside_evaluator}:
-        yield f"On {', '.join(exposed)}: {INSIDE_EVALUATOR}"
+        yield f"On {', '.join(exposed)}: {formatting.INSIDE_EVALUATOR}"
     if crashed := [cell for cell in cells if cell.state == "crashed"]:
         yield (
             f"The agent raised an exception in {_runs(crashed)}. Such a run counts, with what it "
@@ -131,7 +127,7 @@ def _circumstances(plan: Plan, cells: Sequence[Cell]) -> Iterator[str]:
         yield f"Left out, since they were restarted: {_runs(list(restarted.values()))}."
     if altered := [cell for cell in cells if cell.state == "altered" and cell.id not in restarted]:
         yield f"Left out, since they were resumed by hand on other terms: {_runs(altered)}."
-    if dropped := [cell for cell in cells if _unfinished(cell) and not cell.asked]:
+    if dropped := [cell for cell in cells if cell.unfinished and not cell.asked]:
         yield f"Begun by an earlier command, which has to be repeated: {_runs(dropped)}."
     if retried := [c for c in cells if c.counted and c.failures]:
         yield f"Continued after an infrastructure failure or an outage: {_runs(retried)}."
@@ -164,4 +160,4 @@ def _circumstances(plan: Plan, cells: Sequence[Cell]) -> Iterator[str]:
 
 def _runs(cells: Sequence[Cell]) -> str:
     counts = Counter(cell.label for cell in cells)
-    return ", ".join(f"{n} run{'s' * (n > 1)} of {label}" for label, n in counts.items())
+    return ", ".join(f"{formatting.count(n, 'run')} of {label}" for label, n in counts.items())

@@ -13,6 +13,8 @@ import logging
 import os
 import socket
 from collections.abc import AsyncIterator, Mapping, Sequence
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -105,8 +107,9 @@ def _pack(job: Job) -> dict[str, Any]:
     return {**vars(job), "agent": job.agent.location, "task": task, "model": model}
 
 
-def check_portable(jobs: Sequence[Job]) -> None:
-    """Raise if a job has a model or an agent that a worker could not load by name."""
+async def check_for_ray(jobs: Sequence[Job]) -> list[str]:
+    """Raise if no worker could run a job. Returns what this machine lacks to send them."""
+    await check_jobs(jobs, here=False)
     for job in jobs:
         if isinstance(job.model, Model) and not job.model.is_plain:
             raise UsageError("Workers need the model's name, with base_url= for your own server.")
@@ -116,6 +119,9 @@ def check_portable(jobs: Sequence[Job]) -> None:
                 f"Workers cannot import {job.agent.name}. Define it at the top of a file that "
                 "they can all read."
             )
+    if jobs and not find_spec("ray"):
+        return [f"Ray is not installed: {install_command('ray')}"]
+    return []
 
 
 @contextlib.asynccontextmanager
@@ -134,11 +140,7 @@ async def connect(address: str, folder: Path, plan: Plan) -> AsyncIterator[Clust
 
 def _import_ray() -> Any:
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    try:
-        import ray
-    except ImportError:
-        raise UsageError(f"Ray is not installed: {install_command('ray')}") from None
-    return ray
+    return import_module("ray")
 
 
 def _join(ray: Any, address: str) -> None:

@@ -114,7 +114,7 @@ class Scheduler:
             ended = not failure and result and state_of(result) in ("done", "crashed")
             self._progress.ended += bool(ended)
             self._progress.lost += bool(failure)
-            self.tell(f"{_name(cell)}: {_outcome(result, failure)}")
+            self.tell(f"{cell.title}: {_outcome(result, failure)}")
             if ended and result and result.usage.calls:
                 self._strikes[backbone] = 0
             elif failure and failure.cause in _MODEL_FAILURES:
@@ -131,7 +131,7 @@ class Scheduler:
                 self._progress.usage[cell.id] = event.usage
             record = event.record
             waits = record["reason"] if record["type"] == "retry" else None
-            self.tell(f"{_name(cell)}: waiting: {waits}" if waits else None, event)
+            self.tell(f"{cell.title}: waiting: {waits}" if waits else None, event)
 
         journal = RunFolder(job.folder).journal
         tries, calls = 0, cell.result.usage.calls if cell.result else 0
@@ -157,7 +157,7 @@ class Scheduler:
             await self._journal.flush()
             if not retried:
                 return result, failure
-            self.tell(f"{_name(cell)}: trying again after: {failure.error}")
+            self.tell(f"{cell.title}: trying again after: {failure.error}")
             await asyncio.sleep(min(60.0, FIRST_WAIT * 4**tries))
             tries += 1
             job = dataclasses.replace(job, takeover=job.takeover or failure.cause == WORKER_LOST)
@@ -167,10 +167,6 @@ def _result_of(job: Job) -> RunResult | None:
     with contextlib.suppress(IGymError):
         return read_result(job.folder)
     return None
-
-
-def _name(cell: Cell) -> str:
-    return f"{cell.label} on {cell.task}, seed {cell.seed}"
 
 
 def _outcome(result: RunResult | None, failure: Failure | None) -> str:

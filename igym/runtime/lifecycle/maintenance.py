@@ -5,19 +5,19 @@ from __future__ import annotations
 import asyncio
 import os
 import shutil
-import time
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 import igym_checkpoints as checkpoints
-from igym.errors import IGymError, StorageError, UsageError
+from igym.errors import IGymError, UsageError
 from igym.runtime.journal.ledger import Ledger
 from igym.runtime.journal.records import Note, SessionEnded
 from igym.runtime.journal.relocation import current_config
 from igym.runtime.journal.results import RunResult, read_result, write_summary
 from igym.runtime.journal.values import pack
 from igym.runtime.layout import MAIN, RunFolder, storage_errors
+from igym.runtime.lifecycle.other_writer import stop_writer
 from igym.runtime.lifecycle.preflight import task_of
 from igym.runtime.workspace.answer_folder import keep_answer
 from igym.runtime.workspace.disk_budget import measure_folders, remove_folders
@@ -31,17 +31,7 @@ from igym.tasks import Task
 async def stop(folder: str | os.PathLike[str], *, timeout: float = 60) -> RunResult:
     """Suspend a run, on whatever host it is, and end what a killed driver left running."""
     place = RunFolder(folder).existing()
-    deadline = time.monotonic() + timeout
-    if checkpoints.writer_of(place.journal):
-        place.stop_request.touch()
-        while writer := checkpoints.writer_of(place.journal):
-            if time.monotonic() > deadline:
-                raise StorageError(
-                    f"Process {writer.pid} on {writer.host} has not stopped in {timeout:g} s. "
-                    "It is safe to kill it."
-                )
-            await asyncio.sleep(0.05)
-        place.stop_request.unlink(missing_ok=True)
+    await stop_writer(place.journal, place.stop_request, timeout)
     result = read_result(place.path)
     if place.sandbox.exists() or (result.feasible and not result.submission):
         with storage_errors(place), checkpoints.Journal.open(place.journal) as journal:

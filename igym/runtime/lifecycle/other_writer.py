@@ -1,7 +1,7 @@
 """Dealing with the process that writes a run or an experiment, on whatever host it is.
 
-A second command either waits until that process proves dead, or asks it for higher limits. The
-request is a file beside the journal, which the writer takes and records.
+A second command either waits until that process proves dead, or asks it to stop or to take
+higher limits. A request is a file beside the journal, which the writer looks for.
 """
 
 from __future__ import annotations
@@ -36,6 +36,21 @@ async def wait_out_lease(journal: Path) -> None:
         )
     while first is not None and checkpoints.lease_of(journal) == first:
         await asyncio.sleep(_POLL)
+
+
+async def stop_writer(journal: Path, request: Path, timeout: float) -> None:
+    """Ask the journal's writer to stop, if it has one, and wait until it has gone."""
+    deadline = time.monotonic() + timeout
+    while writer := checkpoints.writer_of(journal):
+        if time.monotonic() > deadline:
+            raise StorageError(
+                f"Process {writer.pid} on {writer.host} has not stopped in {timeout:g} s. "
+                "It is safe to kill it."
+            )
+        request.touch()  # each time, since a writer that is only starting clears it
+        await asyncio.sleep(_POLL)
+    with suppress(OSError):
+        request.unlink()
 
 
 async def raise_limits(journal: Path, wanted: Budget, recorded: Callable[[], Budget]) -> bool:
