@@ -218,7 +218,7 @@ class Sandbox:
     ) -> Outcome:
         if output_limit < 0 or (timeout is not None and not timeout >= 0):
             raise UsageError("A timeout or output limit cannot be negative.")
-        paths = workspace.to_message()
+        paths = dict(workspace.message)
         names = (*_PASSED, *self.config.env, *self._backend.variables)
         passed = {name: os.environ[name] for name in names if name in os.environ}
         request: dict[str, Any] = {"op": op, "workspace": paths, "key": key, "text": text}

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,9 @@ class WorkspacePaths:
     software: tuple[Path, ...] = ()
     """Installed programs. They are readable too, and are not searched for credentials."""
 
-    def to_message(self) -> dict[str, Any]:
+    @cached_property
+    def message(self) -> dict[str, Any]:
+        """The paths as an executor is told of them."""
         cwd, state = os.path.abspath(self.cwd), os.path.abspath(self.state)
 
         def outside(paths: tuple[Path, ...]) -> list[str]:

@@ -42,8 +42,11 @@ def listing(folder: str) -> list[str]:
 def read(path: str) -> bytes:
     """The contents of a small file, as under /proc; empty if it has gone."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            return file.read()
+        fd = os.open(path, os.O_RDONLY)
+        try:
+            return b"".join(iter(lambda: os.read(fd, 1 << 14), b""))
+        finally:
+            os.close(fd)
     except OSError:
         return b""
 

@@ -7,7 +7,6 @@ import os
 import selectors
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,15 +32,15 @@ class EventLoop:
 
     def __init__(self) -> None:
         self._selector = selectors.DefaultSelector()
+        self._watched: dict[int, selectors.SelectorKey] = {}
         self._timers: dict[Callable[[], None], float] = {}
 
     def watch(self, fd: int, callback: Callable[[], None], *, write: bool = False) -> None:
-        self._selector.register(
-            fd, selectors.EVENT_WRITE if write else selectors.EVENT_READ, callback
-        )
+        event = selectors.EVENT_WRITE if write else selectors.EVENT_READ
+        self._watched[fd] = self._selector.register(fd, event, callback)
 
     def unwatch(self, fd: int) -> None:
-        with suppress(KeyError):
+        if self._watched.pop(fd, None):
             self._selector.unregister(fd)
 
     def after(self, seconds: float, callback: Callable[[], None]) -> None:
@@ -56,7 +55,7 @@ class EventLoop:
         wait = min([now + 60, *self._timers.values()]) - now
         for key, _ in self._selector.select(max(wait, 0)):
             # An earlier callback of this turn may have closed the descriptor.
-            if self._selector.get_map().get(key.fd) is key:
+            if self._watched.get(key.fd) is key:
                 key.data()
         now = time.monotonic()
         for callback in list(self._timers):

@@ -12,7 +12,7 @@ import resource
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 from .files import read
@@ -24,6 +24,7 @@ SPAN = 1 << 24
 
 _PATIENCE = 5.0
 _EXITING = 4
+_FEW = 50
 
 
 def mark(tag: int) -> None:
@@ -48,14 +49,14 @@ def _pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 
 
-def newest_pid() -> list[bytes]:
-    """What changes whenever any process is started. It is empty where that cannot be known."""
-    return read("/proc/loadavg").split()[-1:]
+def newest_pid() -> int:
+    """The number of the latest process or thread, or 0 where that cannot be known."""
+    return int(read("/proc/loadavg").rpartition(b" ")[2] or 0)
 
 
-def _tags_by_limit() -> dict[int, int]:
+def _tags_by_limit(among: Iterable[int] | None = None) -> dict[int, int]:
     tags = {}
-    for pid in _pids():
+    for pid in _pids() if among is None else among:
         try:
             tags[pid] = resource.prlimit(pid, RLIMIT_LOCKS)[1]
         except OSError:
@@ -128,6 +129,12 @@ class ProcessFinder:
 
     def members(self, tag: int) -> list[int]:
         return [pid for pid, found in self.tags().items() if found == tag]
+
+    def may_have_started(self, tag: int, before: int, now: int) -> bool:
+        """Whether a process with `tag` may have started between two values of `newest_pid`."""
+        if not (before and 0 <= now - before < _FEW and self.tags is _tags_by_limit):
+            return True
+        return tag in _tags_by_limit(range(before + 1, now + 1)).values()
 
     def end(
         self, tags: range, spare: int = 0, before: Callable[[list[int]], None] | None = None

@@ -14,8 +14,10 @@ _NAMES = {1: "stdout", 2: "stderr"}
 
 def write(fd: int, text: str) -> None:
     """Write past whatever a cell has done to sys.stdout."""
-    with contextlib.suppress(OSError), open(fd, "wb", closefd=False) as stream:
-        stream.write(text.encode(errors="backslashreplace"))
+    left = memoryview(text.encode(errors="backslashreplace"))
+    with contextlib.suppress(OSError):
+        while left:
+            left = left[os.write(fd, left) :]
 
 
 class _Unclosable(io.FileIO):

@@ -105,7 +105,8 @@ class Interpreter:
             self.stop()
             job.notes.append(_DATA_CHANGED)
         if self._tree:
-            job.output.feed(self._tree.output.text().encode())
+            if between := self._tree.output.text():
+                job.output.feed(between.encode())
             self._tree.serve(job.output)
             self._tree.move(job.cores)
             return self._run(job)

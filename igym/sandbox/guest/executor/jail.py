@@ -104,15 +104,15 @@ class JailTemplate:
 def fingerprint(workspace: Message) -> list[object]:
     """A value that differs when a workspace's folders are not those that its jail was built on."""
     try:
-        mode = os.stat(workspace["cwd"]).st_mode
+        status = os.stat(workspace["cwd"])
     except OSError as error:
         raise OSError(f"the workspace {workspace['cwd']} is gone ({error.strerror})") from None
-    if mode & 0o700 != 0o700:
-        os.chmod(workspace["cwd"], mode | 0o700)  # An earlier command locked itself out.
+    if status.st_mode & 0o700 != 0o700:
+        os.chmod(workspace["cwd"], status.st_mode | 0o700)  # An earlier command locked itself out.
     if not os.path.isdir(workspace["state"]):
         os.makedirs(workspace["state"])
-    paths = [workspace["cwd"], workspace["state"], *workspace["writable"], *workspace["readable"]]
-    return [{**workspace, "scan": None}, *map(identity, paths)]
+    paths = [workspace["state"], *workspace["writable"], *workspace["readable"]]
+    return [{**workspace, "scan": None}, status.st_dev, status.st_ino, *map(identity, paths)]
 
 
 class Jail:
@@ -137,7 +137,8 @@ class Jail:
         self._furniture = {*listing(self._private), ".cells"}  # The kernel keeps sources there.
         # Being in the workspace's snapshots, this file outlasts the jail and the machine.
         self._mark = os.path.join(workspace["state"], "home-was-used")
-        self._untold = {"shell", "python"} if os.path.lexists(self._mark) else set()
+        self._marked = os.path.lexists(self._mark)
+        self._untold = {"shell", "python"} if self._marked else set()
 
     @property
     def intact(self) -> bool:
@@ -158,8 +159,10 @@ class Jail:
         used = listing(self._private + "/home") or set(listing(self._private)) - self._furniture
         with suppress(OSError):
             if used:
+                self._marked = True
                 os.close(os.open(self._mark, os.O_CREAT | os.O_EXCL, 0o644))
-            elif "result" in reply:
+            elif self._marked and "result" in reply:
+                self._marked = False
                 os.unlink(self._mark)
 
     def start(

@@ -8,7 +8,7 @@ import sys
 import time
 from contextlib import suppress
 
-from ..files import read
+from ..files import identity, read
 from ..processes import mark, ps
 
 _PAGE = os.sysconf("SC_PAGE_SIZE")
@@ -130,9 +130,13 @@ class UsageMeter:
     """One command's use, measured against the limits."""
 
     def __init__(self, limits: CommandLimits, folders: list[str]) -> None:
-        self.disk = limits.disk
-        self._limits = limits
-        self._free = {folder: _free(folder) for folder in folders}
+        self._limits, self._folders = limits, folders
+        self._disks = {found[0]: each for each in folders if (found := identity(each))}.values()
+
+    def start(self) -> None:
+        """Count disk use from now on."""
+        self.disk = self._limits.disk
+        self._free = {folder: _free(folder) for folder in self._disks}
         self._start = time.time() - 0.02  # File times come from a coarser clock.
 
     def excess(self, pids: list[int]) -> str | None:
@@ -146,7 +150,7 @@ class UsageMeter:
         for folder, free in self._free.items():
             allowed = self.disk or free // 2
             if free - _free(folder) > allowed // 2:
-                if sum(_written_since(each, self._start) for each in self._free) >= allowed:
+                if sum(_written_since(each, self._start) for each in self._folders) >= allowed:
                     return f"it wrote more than the disk limit of {size(allowed)}"
                 break
         return None

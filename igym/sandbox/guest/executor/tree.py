@@ -12,7 +12,7 @@ from ..loop import EventLoop, Message
 from .limits import CommandLimits, UsageMeter, pin
 from .output import OutputBuffer
 
-_LARGEST_PIPE = 1 << 20
+_LARGEST_PIPE, _READ = 1 << 20, 1 << 16
 
 
 class ProcessTrees:
@@ -93,14 +93,15 @@ class ProcessTree:
         before_kill: Callable[[list[int]], None],
         report_orphans: Callable[[], None],
     ) -> None:
-        self._trees, self._folders = trees, folders
+        self._trees, self.meter = trees, UsageMeter(trees.limits, folders)
         self._before_kill, self._report_orphans = before_kill, report_orphans
         self.tag = trees.next_tag()
         self.cores: set[int] = set()
         self.alive = True
         """Whether the first process has yet to be reaped."""
         self.reaped_seconds = self._cpu_seconds = self._taken_seconds = 0.0
-        self._looked: tuple[list[bytes], list[int]] = [], []
+        self._newest = 0
+        self._likely: list[int] = []
         self._pipe, sink = os.pipe()
         try:
             self.pid = spawn(self.tag, sink)
@@ -116,30 +117,30 @@ class ProcessTree:
     def serve(self, output: OutputBuffer) -> None:
         """Collect into `output`, and count disk use, from now on."""
         self.output = output
-        self.meter = UsageMeter(self._trees.limits, self._folders)
+        self.meter.start()
 
     def drain(self) -> None:
         """Take all that has been written so far, but do not chase a writer that never stops."""
-        taken = 0
-        while taken <= _LARGEST_PIPE:
+        for _ in range(_LARGEST_PIPE // _READ + 1):
             try:
-                data = os.read(self._pipe, 1 << 16)
+                data = os.read(self._pipe, _READ)
             except BlockingIOError:
                 return
             if not data:
                 return self._trees.loop.unwatch(self._pipe)
             self.output.feed(data)
-            taken += len(data)
+            if len(data) < _READ:
+                return
 
     def members(self) -> list[int]:
         return self._trees.finder.members(self.tag)
 
     def likely_members(self) -> list[int]:
-        """`members`, and perhaps dead ones: it looks again only if some process has started."""
-        newest = processes.newest_pid()
-        if not newest or newest != self._looked[0]:
-            self._looked = newest, self.members()
-        return self._looked[1]
+        """`members`, and perhaps dead ones: it looks again only if one may have started."""
+        before, self._newest = self._newest, processes.newest_pid()
+        if self._trees.finder.may_have_started(self.tag, before, self._newest):
+            self._likely = self.members()
+        return self._likely
 
     def move(self, cores: set[int]) -> None:
         """Run on `cores` from now on; with none, on any of the executor's."""
