@@ -21,7 +21,7 @@ class ExecutorLink(asyncio.Protocol):
         self.loop = asyncio.get_running_loop()
         self.lost = asyncio.Event()
         self._transport: asyncio.Transport
-        self._buffer = bytearray()
+        self._buffer, self._unsent = bytearray(), b""
         self._reply: dict[str, Any] | None = None
         """One whose line has come, but not yet all the bytes that are attached to it."""
         self._pending: dict[int, asyncio.Future[dict[str, Any] | None]] = {}
@@ -45,9 +45,12 @@ class ExecutorLink(asyncio.Protocol):
             raise
         return link
 
-    def tell(self, request: dict[str, Any]) -> None:
-        if not self._transport.is_closing():
-            self._transport.write(json.dumps(request).encode() + b"\n")
+    def tell(self, request: dict[str, Any], *, urgent: bool = True) -> None:
+        """One that is not `urgent` goes with the next, and so does not wake the executor."""
+        self._unsent += json.dumps(request).encode() + b"\n"
+        if urgent and not self._transport.is_closing():
+            self._transport.write(self._unsent)
+            self._unsent = b""
 
     async def ask(
         self, request: dict[str, Any], on_request: Callable[[dict[str, Any]], None] | None = None

@@ -16,8 +16,6 @@ _MOST_NAMES = 2_000_000
 """How many names are read in each shown folder, nearest first."""
 _SPLIT_NAMES, _FOLDER_NAMES = 5_000, 25
 """How many names get a rule of their own, and as how many a folder counts. Each slows a start."""
-_CHECKED_FOLDERS = 2_500
-"""So many of the nearest folders are checked at each refresh, and as many others in turn."""
 _CHECKED_LINKS = 1_000
 _RUNS = [{name, f"{name}.lock"} for name in ("journal.jsonl", "experiment.jsonl")]
 """The files that mark a run's folder, and an experiment's, whose report holds all its runs."""
@@ -54,17 +52,13 @@ class MountScan:
         self._roots = list(dict.fromkeys(self._real.values()))
         self._hidden = {*hidden, *_KERNEL}
         self._stamps: list[tuple[str, _Stamp]] = []
-        self._turn = 0
         self._refreshed = -1.0
         self._lock = threading.Lock()
 
     def refresh(self) -> None:
         """Scan again if a folder has changed. Only such folders are read again. Blocks."""
         with self._lock:
-            near, far = self._stamps[:_CHECKED_FOLDERS], self._stamps[_CHECKED_FOLDERS:]
-            self._turn = (self._turn + 1) % (len(far) // _CHECKED_FOLDERS + 1)
-            due = near + far[self._turn * _CHECKED_FOLDERS :][:_CHECKED_FOLDERS]
-            if not due or any(_stamp(folder) != stamp for folder, stamp in due):
+            if not self._stamps or any(_stamp(folder) != stamp for folder, stamp in self._stamps):
                 self._scan()
             self._refreshed = time.monotonic()
 

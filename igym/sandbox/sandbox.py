@@ -74,6 +74,8 @@ class Sandbox:
         self._child: subprocess.Popen[bytes] | None = None
         self._searched = self._detached = False
         self._running = 0
+        self._ended = ""
+        """The key of the latest result."""
         self._left: dict[str, Any] = {}
         """Results from an executor that has exited."""
         self._succeeded: set[str] = set()
@@ -169,7 +171,7 @@ class Sandbox:
         if self._left.pop(key, None):
             self._control.keep(self._left)
         elif self._link:
-            self._link.tell({"op": "forget", "key": key})
+            self._link.tell({"op": "forget", "key": key}, urgent=key != self._ended)
         elif not self._searched:
             self._released.add(key)
 
@@ -245,6 +247,7 @@ class Sandbox:
             raise SandboxError(
                 f"The workspace {paths['cwd']} is gone. Resume the run to restore it."
             )
+        self._ended = key
         return Outcome.from_executor(result)
 
     async def _scan(self, readable: list[str]) -> dict[str, Any]:

@@ -59,8 +59,7 @@ def test_only_credentials_and_runs_are_private(tmp_path):
     assert not any(scan.hides(str(data / name)) for name in (".envs", ".env/pyvenv.cfg"))
 
 
-def test_a_refresh_reads_only_what_changed_and_comes_round_to_every_folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(mount_scan, "_CHECKED_FOLDERS", 4)
+def test_a_refresh_reads_only_what_changed_and_misses_no_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(mount_scan.time, "time_ns", lambda: 0)  # Nothing has only just changed.
     save(tmp_path / "data", *(f"{number}/a.csv" for number in range(12)))
     scan = scanned(tmp_path / "data")
@@ -69,8 +68,7 @@ def test_a_refresh_reads_only_what_changed_and_comes_round_to_every_folder(tmp_p
         scan.refresh()
         while os.stat(last).st_ctime_ns == scan._stamps[-1][1][1]:
             save(tmp_path / "data", f"{last}/.env")
-        for _ in range(3):
-            scan.refresh()
+        scan.refresh()
     assert scan.private == {f"{last}/.env"} and scandir.call_args_list == [mock.call(last)]
 
 

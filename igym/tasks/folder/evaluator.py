@@ -216,7 +216,7 @@ class EvaluatorProgram:
                 raise Infeasible(
                     f"The evaluator timed out on this submission after {settings.timeout:g} s."
                 )
-            output = await to_thread.run_sync(_read, work / result)
+            output = await to_thread.run_sync(tail, work / result, 64 * MB)
 
             def as_given(text: str) -> str:
                 return text.replace(f"{work}/submission/{prefix}", "").replace(f"{work}/task/", "/")
@@ -333,11 +333,6 @@ def _around(folder: Path, mounts: Sequence[str]) -> Iterator[Path]:
         above = [parent for parent in folder.parents if parent.is_relative_to(mount)]
         entries = [entry for parent in above for entry in parent.iterdir()] or [mount]
         yield from (e for e in entries if not (e.is_relative_to(folder) or e in folder.parents))
-
-
-def _read(file: Path) -> str:
-    """The end of what an evaluator wrote. A link or a pipe in its place counts as nothing."""
-    return tail(file, 64 * MB) if file.is_file() and not file.is_symlink() else ""
 
 
 def _is_reply(output: str) -> bool:

@@ -1,5 +1,6 @@
 """`task.toml`, the description of a user's task. docs/own-tasks.md is its reference."""
 
+import inspect
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -14,6 +15,7 @@ from igym.tasks.base import Kind
 from igym.tasks.folder.labels import Labels
 from igym.tasks.folder.metrics import METRICS
 from igym.tasks.guest.files import read_text, task_data
+from igym.tasks.methods import Method
 
 FORMAT = 1
 RESERVED = ("", ".", "..", "data", "input", "scratch")
@@ -148,23 +150,12 @@ class BestTable(_TomlTable):
     world_record: bool = False
 
 
-class MethodTable(_TomlTable):
-    """One of `[[methods]]`: a known way to solve the task."""
-
-    name: str
-    description: str
-    source: str = ""
-    score: float | None = None
-    repository: str = ""
-    commit: str = ""
-    textbook: bool = False
-    model_written: bool = False
-    background: str = ""
-    objective: str = ""
-    workflow: str = ""
-    details: str = ""
-    fit: str = ""
-    pseudocode: str = ""
+_METHOD_KEYS: dict[str, Any] = {
+    name: (each.annotation, ... if each.default is each.empty else each.default)
+    for name, each in inspect.signature(Method, eval_str=True).parameters.items()
+}
+MethodTable = pydantic.create_model("MethodTable", __base__=_TomlTable, **_METHOD_KEYS)
+"""One of `[[methods]]`, whose keys are the fields of a `Method`."""
 
 
 class SolutionTable(_TomlTable):
@@ -201,7 +192,7 @@ class Manifest(_TomlTable):
     max_mb: float = Field(256, gt=0)
     baseline: float | None = None
     best: BestTable | None = None
-    methods: list[MethodTable] = []
+    methods: list[MethodTable] = []  # type: ignore[valid-type]
     solutions: list[SolutionTable] = []
     evaluator: EvaluatorTable = Field(default_factory=EvaluatorTable.model_construct)
     code: CodeTable | None = None

@@ -58,7 +58,8 @@ class CellRunner:
         self._ran = []
         # A module that an earlier command has just written must be importable.
         importlib.invalidate_caches()
-        self._streams.restore()  # Saved variables, or a thread, may have replaced them.
+        if self._streams.replaced:  # by saved variables, or by a thread
+            self._streams.restore()
         try:
             try:
                 self._interruptible = True

@@ -36,6 +36,11 @@ class StandardStreams:
         self._streams: dict[int, io.TextIOWrapper] = {}
         self.restore()
 
+    @property
+    def replaced(self) -> bool:
+        out, error = self._streams.values()
+        return not (sys.stdout is out and sys.stderr is error and out.buffer and error.buffer)
+
     def restore(self) -> None:
         """Undo a cell's replacing, detaching, closing or redirecting of them."""
         for name in _NAMES.values():
