@@ -94,15 +94,16 @@ class Sandbox:
         output_limit: int = 30_000,
         cores: Sequence[int] = (),
         endpoint: EndpointOptions | None = None,
-        preload: Sequence[str] = (),
+        preload: Sequence[str] | None = (),
     ) -> Outcome:
         """Run `command`, or collect the one already known by `key`.
 
         Whatever it leaves running is ended. Cancelling kills it first, and frees its key.
         Given `cores`, it runs on those alone, and numerical libraries start as many threads.
-        `preload` are trusted modules, and their path, that its script may find imported.
+        `preload` are trusted modules, and their path, that its script may find imported. With None
+        a script is never forked from a warm interpreter, so its times always include its start.
         """
-        script = script_of(command, str(workspace.cwd), preload)
+        script = None if preload is None else script_of(command, str(workspace.cwd), preload)
         return await self._run(
             "shell", workspace, key, command, timeout, env, output_limit, cores, endpoint, script
         )

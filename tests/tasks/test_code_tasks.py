@@ -5,9 +5,10 @@ import shutil
 import pytest
 
 from igym.errors import UsageError
-from igym.tasks import load_task, score_submission, validate_submission
+from igym.tasks import Scorer, load_task, score_submission, validate_submission
 from igym.tasks.check import check_task
 from igym.tasks.folder.new import new_task
+from igym.tasks.scoring.sandboxes import SandboxPool
 
 
 @pytest.fixture
@@ -59,6 +60,16 @@ async def test_a_program_that_ignores_sigterm_times_out(folder):
     manifest.write_text(manifest.read_text().replace("timeout = 60", "timeout = 0.5"))
     code = "import signal\nsignal.signal(signal.SIGTERM, signal.SIG_IGN)\nwhile True: pass"
     assert "timed out" in (await score_submission(load_task(folder), program(folder, code))).reason
+
+
+async def test_a_program_always_starts_anew_since_its_time_may_count(folder):
+    path, pool = program(folder, "import sys; sys.exit(str(sys._getframe().f_back))"), SandboxPool()
+    scorer = Scorer(load_task(folder), pool=pool)
+    try:
+        reasons = {(await scorer.validate(path)).reason for _ in range(8)}
+    finally:
+        await pool.close()
+    assert reasons == {"The program failed:\nNone\n[exit code 1]"}
 
 
 def test_labels_among_the_inputs_are_refused(folder):

@@ -62,7 +62,7 @@ async def run_sandboxed(
     """
     software, state = (library,) if library else (), work.with_name("state")
     paths = WorkspacePaths(WORKSPACE, work, state, tuple(writable), tuple(readable), software)
-    preload = [*map(str, software), *modules]
+    preload = [str(library), *modules] if library else None  # A program's time may be its score.
     cores = CONFINEMENT.get()[1]
     async with _pool() as pool, pool.lend(config, hidden) as box:
         return await box.shell(
