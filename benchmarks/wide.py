@@ -1,7 +1,7 @@
 """Time every feature through the API and the CLI, on a usual input and on one ten times larger.
 
-Each figure is one fresh process from start to exit, imports included, on a fresh copy of its input
-and with an empty IGYM_HOME. All replies are scripted.
+Each figure is one fresh process from start to exit, imports included, on an unchanged input and
+with an empty IGYM_HOME. All replies are scripted.
 """
 
 import argparse
@@ -99,10 +99,11 @@ INPUTS = [
         Row("doctor", "interpreter", None, "doctor"),
         Row("calibrate, keyless", "held.out", "await use('igym.creativity').calibrate()",
             "calibrate"),
-        Row("demo", "No recorded call was repeated", None, "demo"),
     ]),
     Input(100, "turns", None, [run_row("run", "$agents:talker")]),
-    Input(5, "turns", None, [run_row("run, litellm", "$agents:talker", "litellm/$model")]),
+    Input(10, "turns", None, [
+        run_row("run, litellm", "$agents:talker", "litellm/$model")._replace(cli=None),
+    ]),
     Input(30, "requests", f"{W}.outside()", [run_row("run, outside agent", "agent/agent.toml")]),
     Input(10, "images", "await igym.run('$agents:looker', None, '$model', '$url', 'run')", [
         run_row("run, images", "$agents:looker"),
@@ -140,7 +141,7 @@ INPUTS = [
     Input(100, "runs", f"{W}.many_runs($n, '$url', killed=True)", [
         Row("ls, all killed", "( interrupted .*\n.*?){$n}", None, "ls all"),
     ], lambda n: Conversation(20)),
-    Input(50, "attempts", SEARCH, [
+    Input(25, "attempts", SEARCH, [
         Row("rescore", "finished", "await igym.rescore('run')", "rescore run"),
         Row("judge, keyless", "lexical", "await igym.judge('run')", "judge run"),
         report_row("report, search", "run"),
@@ -150,7 +151,7 @@ INPUTS = [
         Row("judge, model", "novelty[ =]+50", "await igym.judge('run', '$model', base_url='$url')",
             "judge run --judge $model --base-url $url"),
     ], Ratings),
-    Input(20, "runs", f"await igym.compare({MATRIX}, out='exp')", [
+    Input(12, "runs", f"await igym.compare({MATRIX}, out='exp')", [
         Row("compare, with its report", "largest=0.05",
             f"(await igym.compare({MATRIX}, out='new')).statistics, igym.write_report('new')",
             COMPARE),
@@ -165,14 +166,14 @@ INPUTS = [
             "report exp --figures figures"),
         Row("view, experiment", "<html", None, "view exp"),
     ]),
-    Input(20_000, "rows", f"{W}.table($n)", [
+    Input(10_000, "rows", f"{W}.table($n)", [
         Row("tasks new --csv", "Wrote", None, "tasks new new --csv table.csv --target label"),
         Row("tasks check", "^ok", None, "tasks check ./task"),
         Row("score", "^feasible|feasible=True",
             "await use('igym.tasks').score_submission(igym.load_task('./task'), 'submission.csv')",
             "score ./task submission.csv"),
     ]),
-    Input(50, "runs", None, [
+    Input(30, "runs", None, [
         Row("runs of 10 turns at once", "^$n$$", f"{W}.crowd($n, '$url')", None),
     ], lambda n: Conversation(10)),
     Input(50, "MB", f"{W}.large_file($n)", [
@@ -218,23 +219,24 @@ def measure(given: Input, size: int, server: Server, base: Path, cpu: bool) -> l
     """For each row: the seconds through the API, those through the CLI, and the API's notes."""
     names = {"n": size, "steps": 2 * size, "last_call": 2 * size - 1, "seeds": size // 4}
     names |= {"agents": HERE / "workloads.py", "model": "openai/scripted", "url": server.url}
-    work, saved = base / "work", base / "saved"
+    work = Path(tempfile.mkdtemp(dir=base))
+    saved = work.with_suffix(".run")
 
     def seconds(code: str | None, words: str | None, expect: str) -> str:
         if not (code or words):
             return ""
-        shutil.rmtree(work)
-        shutil.copytree(saved, work, symlinks=True)
+        for name in {"run", "new", "home", "notes"}.intersection(os.listdir(work)):
+            (work / name).rename(Path(tempfile.mkdtemp(dir=base), name))  # deleting can be slow
+        if saved.exists():
+            shutil.copytree(saved, work / "run", symlinks=True)
         server.conversation = given.replies(size)
         arguments = ["-c", PROGRAM % code] if code else ["-m", "igym", *words.split()]
         *arguments, expect = (Template(each).substitute(names) for each in (*arguments, expect))
         return f"{perform([sys.executable, *arguments], expect, work)[cpu]:.2f}"
 
-    work.mkdir()
-    saved.mkdir()
     seconds(given.build, None, "")
-    shutil.copytree(work, saved, symlinks=True, dirs_exist_ok=True)
-    (saved / "notes").write_text("")
+    if (work / "run").exists():  # the only input that rows change
+        (work / "run").rename(saved)
     cells = []
     for row in given.rows:
         cli, api = seconds(None, row.cli, row.expect), seconds(row.api, None, row.expect)
@@ -246,22 +248,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="NAME", help="only rows whose names hold this")
     parser.add_argument("--cpu", action="store_true", help="CPU time, less the sandbox's")
-    parser.add_argument("--dir", metavar="FOLDER", help="work here; it needs 2 GB")
+    parser.add_argument("--dir", metavar="FOLDER", help="work here; it needs 3 GB")
     options = parser.parse_args()
     for package in ("igym", "adapters", "tools", "checkpoints"):  # as an installation has them
         compileall.compile_dir(HERE.parent / package, quiet=2)
     print(f"Seconds of {'CPU' if options.cpu else 'wall'} time. The last column is the API's.\n")
     print("| Feature | Usual input | API | CLI | API, ×10 | CLI, ×10 | Peak memory, ×10 |")  # noqa: RUF001
     print("|---" * 7 + "|")
-    with Server() as server:
+    with tempfile.TemporaryDirectory(dir=options.dir) as folder, Server() as server:
+        base = Path(folder).resolve()
         for given in INPUTS:
             rows = [row for row in given.rows if any(n in row.name for n in options.rows or [""])]
             columns = [[["", "", ""]] * len(rows)] * 2
             sizes = [given.usual, 10 * given.usual] if given.usual else [0]
             for place, size in enumerate(sizes if rows else []):
-                with tempfile.TemporaryDirectory(dir=options.dir) as folder:
-                    chosen, base = given._replace(rows=rows), Path(folder).resolve()
-                    columns[place] = measure(chosen, size, server, base, options.cpu)
+                columns[place] = measure(given._replace(rows=rows), size, server, base, options.cpu)
             amount = f"{given.usual:,} {given.unit}" if given.usual else ""
             for row, usual, larger in zip(rows, *columns, strict=True):
                 print("|", " | ".join([row.name, amount, *usual[:2], *larger]), "|", flush=True)

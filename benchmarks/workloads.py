@@ -37,8 +37,8 @@ print(reply["content"])
 """
 
 
-async def converse(ctx: igym.Context, work: object) -> str:
-    messages, tools = [igym.user("Work.")], [igym.tool(name="work")(work)]
+async def converse(ctx: igym.Context, work: igym.Tool) -> str:
+    messages, tools = [igym.user("Work.")], [work]
     while (reply := await ctx.llm(messages, tools=tools)).tool_calls:
         messages += [reply, *await ctx.dispatch(reply.tool_calls, tools)]
     return reply.text
@@ -47,6 +47,7 @@ async def converse(ctx: igym.Context, work: object) -> str:
 async def talker(ctx: igym.Context) -> str:
     """Calls a tool that returns 2 KB, for as long as the model asks."""
 
+    @igym.tool
     async def work(turn: int) -> str:
         return os.urandom(1024).hex()
 
@@ -56,6 +57,7 @@ async def talker(ctx: igym.Context) -> str:
 async def looker(ctx: igym.Context) -> str:
     """Calls a tool that returns a new picture of 800 by 600 pixels."""
 
+    @igym.tool
     async def work(turn: int) -> igym.Image:
         import PIL.Image
 
@@ -104,7 +106,7 @@ async def many_runs(count: int, url: str, *, killed: bool) -> None:
     start = f"igym.run({__file__ + ':talker'!r}, None, {MODEL!r}, {url!r}, 'run', watch={kill})"
     subprocess.run([sys.executable, "-c", f"import asyncio, igym, os; asyncio.run({start})"])
     for number in range(count):
-        shutil.copytree("run", f"all/{number}")
+        shutil.copytree("run", f"all/{number}", ignore=lambda *_: ["source", "workspaces"])
 
 
 async def table(rows: int) -> None:
@@ -147,6 +149,7 @@ async def crowd(runs: int, url: str) -> int:
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 1024), most))
     everyone = asyncio.Barrier(runs)
 
+    @igym.tool
     async def work(workspace: igym.ToolContext, turn: int) -> int:
         if turn == 5:
             await everyone.wait()
