@@ -63,6 +63,8 @@ async def test_a_program_that_ignores_sigterm_times_out(folder):
 
 
 async def test_a_program_always_starts_anew_since_its_time_may_count(folder):
+    manifest = folder / "task.toml"
+    manifest.write_text(manifest.read_text().replace(".py input/x.csv predictions.csv", ".py"))
     path, pool = program(folder, "import sys; sys.exit(str(sys._getframe().f_back))"), SandboxPool()
     scorer = Scorer(load_task(folder), pool=pool)
     try:
