@@ -20,7 +20,7 @@ from igym.tasks.guest.files import MB, short, tail
 from igym.tasks.guest.guard import Guard
 from igym.tasks.guest.runner import TIMES
 from igym.tasks.guest.verdict import Infeasible, Measured
-from igym.tasks.scoring.confined import run_sandboxed, scratch_folder
+from igym.tasks.scoring.confined import lay_out, run_sandboxed, scratch_folder
 from igym.tasks.scoring.feedback import instance_results
 
 _PLACEHOLDER = re.compile(r"""(["']?)\{submission\}\1""")
@@ -187,27 +187,31 @@ class EvaluatorProgram:
         writable = [self._path(name) for name in settings.writable]
         outside = sorted([*map(self._path, settings.mounts), *writable])
         hidden = [each for each in self.hidden if each not in outside]
-        copied = await to_thread.run_sync(_copy_plan, self.folder, outside, hidden, settings)
-        files, linked = copied or ([], [])
         # Under its own name, an `import` would find the starting program beside the evaluator.
         prefix = "candidate_" if settings.openevolve and path.suffix == ".py" else ""
-        copy = f"submission/{prefix}{path.name}"
-        copies = {copy: path} | {f"task{file}": file for file in files}
-        around = _around(self.folder, self.sandbox.mounts)
-        links = {f"task{entry}": entry for entry in [*linked, *outside, *around]}
-        async with scratch_folder(copies, links) as work:
+        modules = "runner", "guard" if self.guarded else "openevolve"
+
+        def prepare(work: Path, kit: Path) -> str:
+            copied = _copy_plan(self.folder, outside, hidden, settings)
+            files, linked = copied or ([], [])
+            copy = f"submission/{prefix}{path.name}"
+            around = _around(self.folder, self.sandbox.mounts)
+            links = {f"task{entry}": entry for entry in [*linked, *outside, *around]}
+            lay_out(work, {copy: path} | {f"task{file}": file for file in files}, links)
             cwd = Path(f"{work}/task{self.folder}") if copied else self.folder
-            place = _Place(work, cwd, work / copy, kit_in(work.parents[1]))
-            modules = "runner", "guard" if self.guarded else "openevolve"
+            return launch(_Place(work, cwd, work / copy, kit))
+
+        async with scratch_folder() as work:
+            kit = kit_in(work.parents[1])
             outcome = await run_sandboxed(
                 config,
                 work,
-                await to_thread.run_sync(launch, place),
+                await to_thread.run_sync(prepare, work, kit),
                 timeout=settings.timeout,
                 readable=[self.folder, *self.readable],
                 writable=writable,
                 hidden=hidden,
-                library=place.kit,
+                library=kit,
                 modules=[f"igym.tasks.guest.{name}" for name in modules],
             )
             if self.guarded and (work / "alarm").exists():

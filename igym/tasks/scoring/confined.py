@@ -31,15 +31,12 @@ async def _pool() -> AsyncIterator[SandboxPool]:
 
 
 @asynccontextmanager
-async def scratch_folder(
-    copies: Mapping[str, Path], links: Mapping[str, Path]
-) -> AsyncIterator[Path]:
-    """A temporary folder for `run_sandboxed`, with these copies and symbolic links in it.
+async def scratch_folder() -> AsyncIterator[Path]:
+    """The path of a temporary folder for `run_sandboxed`, which `lay_out` makes.
 
     The folder two above it lasts as long as the scorer's pool.
     """
     async with _pool() as pool, pool.scratch() as folder:
-        await to_thread.run_sync(_lay_out, folder / "work", copies, links)
         yield folder / "work"
 
 
@@ -88,7 +85,8 @@ async def run_submission(
     """
     links = {name: p.resolve() for name, p in (("data", task.data), ("input", inputs)) if p}
     hidden = await to_thread.run_sync(lambda: task.hidden)
-    async with scratch_folder(files, links) as work:
+    async with scratch_folder() as work:
+        await to_thread.run_sync(lay_out, work, files, links)
         outcome = await run_sandboxed(
             sandbox_for(task),
             work,
@@ -105,7 +103,8 @@ async def run_submission(
         yield work, outcome
 
 
-def _lay_out(work: Path, copies: Mapping[str, Path], links: Mapping[str, Path]) -> None:
+def lay_out(work: Path, copies: Mapping[str, Path], links: Mapping[str, Path]) -> None:
+    """Makes the folder `work`, with these copies and symbolic links in it. Blocks."""
     work.mkdir()
     for name, source in copies.items():
         (target := work / name).parent.mkdir(parents=True, exist_ok=True)
