@@ -6,6 +6,7 @@ import json
 import sys
 from pathlib import Path
 from textwrap import indent
+from types import SimpleNamespace
 
 import pytest
 
@@ -186,3 +187,17 @@ async def test_a_wrong_embedder_is_explained(tmp_path):
         await open_embedder(str(tmp_path))
     with pytest.raises(UsageError, match="--embedder"):
         await open_embedder(None, "http://127.0.0.1:1/v1")
+
+
+async def test_a_solution_is_normalised_once_for_each_set_of_entry_points(monkeypatch):
+    def counted(solution, entry_points):
+        asked.append(entry_points)
+        return essence(solution, entry_points)
+
+    asked, embedder = [], await open_embedder()
+    monkeypatch.setattr(embedding, "essence", counted)
+    solution = code("def a():\n    return sum([1])\ndef b():\n    return max({2}) ** 3\n")
+    tasks = (SimpleNamespace(entry_points={name}) for name in "aba")
+    first, second, again = [(await embedder.solutions([solution], task))[0] for task in tasks]
+    assert asked == [["a"], ["b"]]
+    assert cosine_distance(first, again) == 0 < cosine_distance(first, second)
