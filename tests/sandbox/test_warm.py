@@ -3,6 +3,8 @@
 import asyncio
 import os
 import re
+import venv
+from contextlib import asynccontextmanager
 
 import psutil
 import pytest
@@ -36,21 +38,28 @@ SCRIPTS = [
 ]
 
 
-@pytest.fixture
-async def bench(tmp_path):
-    """A sandbox whose interpreter for `OPENING` is ready."""
+@asynccontextmanager
+async def warmed(tmp_path, opening=OPENING, **settings):
+    """A sandbox whose interpreter for `opening` is ready."""
     found = diagnose(config_for("local"))
     if not any(each.detail == "namespaces" for each in found):
         pytest.skip("this machine allows no namespaces")
-    async with open_bench("local", tmp_path / "run") as bench, asyncio.timeout(60):
-        while (await run(bench, IS_WARM)).output != "True\n":
-            pass
+    async with open_bench("local", tmp_path / "run", **settings) as bench:
+        async with asyncio.timeout(60):
+            while (await run(bench, IS_WARM, opening=opening)).output != "True\n":
+                pass
         yield bench
 
 
-async def run(bench, code, command="python -u main.py", beside=(), **options):
+@pytest.fixture
+async def bench(tmp_path):
+    async with warmed(tmp_path) as bench:
+        yield bench
+
+
+async def run(bench, code, command="python -u main.py", beside=(), opening=OPENING, **options):
     bench = bench.another()
-    for name, text in {"main.py": OPENING + code, **dict(beside)}.items():
+    for name, text in {"main.py": opening + code, **dict(beside)}.items():
         (bench.workspace.cwd / name).write_text(text)
     return await bench.shell(command, **options)
 
@@ -85,6 +94,14 @@ async def test_a_forked_script_is_timed_and_outlives_its_interpreter(bench):
     marks[0].with_name("go").touch()
     assert (await running).exit_code == 3
     assert (await run(bench, IS_WARM)).output == "False\n"
+
+
+async def test_a_package_that_is_installed_later_is_used(tmp_path):
+    venv.create(tmp_path / "env", symlinks=True)
+    (packages,) = (tmp_path / "env/lib").glob("*/site-packages")
+    async with warmed(tmp_path, "", python=str(tmp_path / "env/bin/python")) as bench:
+        (packages / "new.pth").write_text("import sys; sys.new = 1")
+        assert (await run(bench, "print(__import__('sys').new)", opening="")).output == "1\n"
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ def main(loaded: set[str]) -> None:
 
 def _serve() -> list[int]:
     """Fork for each order, and report the forks' ends. A fork returns with its descriptors."""
-    woken, wake = socket.socketpair()
+    installed, (woken, wake) = _installed(), socket.socketpair()
     with socket.socket(fileno=os.dup(1)) as executor, woken, wake:
         wake.setblocking(False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -50,7 +50,7 @@ def _serve() -> list[int]:
                 woken.recv(4096)
                 executor.sendall(encode({"ended": list(reap())}))
                 continue
-            if not (fds := socket.recv_fds(executor, 1, 16)[1]):
+            if not (fds := socket.recv_fds(executor, 1, 16)[1]) or _installed() != installed:
                 return []
             call("setns", fds[2], 0)
             if not (pid := os.fork()):
@@ -60,6 +60,11 @@ def _serve() -> list[int]:
             os.write(fds[0], b"%d" % pid)
             for fd in fds:
                 os.close(fd)
+
+
+def _installed() -> list[int]:
+    """What changes when a package is installed. This interpreter is then out of date."""
+    return [os.stat(path).st_mtime_ns for path in sys.path if os.path.exists(path)]
 
 
 def _enter(report: int, output: int, process_table: int, *walls: int) -> Message:
