@@ -67,7 +67,8 @@ async def run(bench, code, command="python -u main.py", beside=(), opening=OPENI
 async def test_a_forked_script_behaves_as_one_that_is_started(bench):
     def told(outcome):
         words = re.sub(r"workspace \d+", "", outcome.output).split()
-        return [*words, outcome.exit_code, *outcome.notes]
+        # Either way, a pool's resource tracker may or may not have left yet.
+        return [*words, outcome.exit_code, *(n for n in outcome.notes if "left running" not in n)]
 
     for code in SCRIPTS:
         assert told(await run(bench, code)) == told(await run(bench, code, "python -u main.py "))
