@@ -35,7 +35,8 @@ CPU and memory include child processes. The model is scripted and instant.
 Inspect checkpoints the file's text on the host, with no sandbox; Jupyter saves no variables.
 A search has two workers, and each candidate imports numpy in a process of its own. With --program,
 iGym gets OpenEvolve's evaluator, which starts that process; in the next row, its evaluator imports
-the candidate, since it is a new process itself. OpenEvolve has no sandbox and does not sync."""
+the candidate, since it is a new process itself. iGym forks that process, and a script's, from an
+interpreter that has imported numpy. OpenEvolve has no sandbox and does not sync."""
 
 
 def hold(event: table.Event, rows: Sequence[table.Row], trials: Trials, repeats: int):

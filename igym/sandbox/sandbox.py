@@ -62,7 +62,6 @@ class Sandbox:
         self.cpu: dict[str, float] = {}
         """For each executor by name, the CPU seconds of all its commands, finished or not."""
         self._backend = BACKENDS[config.kind]
-        self._passed = {*_PASSED, *config.env, *self._backend.variables}
         self._scans: dict[tuple[str, ...], MountScan] = {}
         self._control = ControlFolder(Path(os.path.realpath(folder)))
         self._hidden = [os.path.realpath(path) for path in (*hidden, folder)]
@@ -223,7 +222,8 @@ class Sandbox:
         if output_limit < 0 or (timeout is not None and not timeout >= 0):
             raise UsageError("A timeout or output limit cannot be negative.")
         paths = dict(workspace.message)
-        passed = {name: os.environ[name] for name in os.environ if name in self._passed}
+        names = (*_PASSED, *self.config.env, *self._backend.variables)
+        passed = {name: os.environ[name] for name in names if name in os.environ}
         request: dict[str, Any] = {"op": op, "workspace": paths, "key": key, "text": text}
         request |= {"timeout": timeout, "env": {**passed, **env}, "cores": [*cores]}
         request |= {"output_limit": output_limit, "script": script}
