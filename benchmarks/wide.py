@@ -100,17 +100,17 @@ INPUTS = [
         Row("calibrate, keyless", "held.out", "await use('igym.creativity').calibrate()",
             "calibrate"),
     ]),
-    Input(100, "turns", None, [run_row("run", "$agents:talker")]),
+    Input(100, "turns", None, [run_row("run, conversation", "$agents:talker")]),
     Input(10, "turns", None, [
         run_row("run, litellm", "$agents:talker", "litellm/$model")._replace(cli=None),
     ]),
-    Input(30, "requests", f"{W}.outside()", [run_row("run, outside agent", "agent/agent.toml")]),
+    Input(20, "requests", f"{W}.outside()", [run_row("run, outside agent", "agent/agent.toml")]),
     Input(10, "images", "await igym.run('$agents:looker', None, '$model', '$url', 'run')", [
         run_row("run, images", "$agents:looker"),
         Row("replay, images", "done", "await igym.replay('run')", "replay run"),
         report_row("report, images", "run"),
     ]),
-    Input(100, "files", f"{W}.project($n)", [
+    Input(50, "files", f"{W}.project($n)", [
         Row("--program, 5 edits", "score[ =]+[1-9]",
             "await igym.run('aira-evo', igym.program_task('project', 'evaluator.py'), '$model', "
             "'$url', 'new', settings={'steps': 5})",
@@ -136,12 +136,12 @@ INPUTS = [
     ], lambda n: Conversation(0)),
     Input(100, "runs", f"{W}.many_runs($n, '$url', killed=False)", [
         Row("ls", "( finished .*\n.*?){$n}", None, "ls all"),
-        report_row("report, folder of runs", "all"),
+        report_row("report, folder of runs", "all")._replace(cli=None),
     ], lambda n: Conversation(20)),
     Input(100, "runs", f"{W}.many_runs($n, '$url', killed=True)", [
         Row("ls, all killed", "( interrupted .*\n.*?){$n}", None, "ls all"),
     ], lambda n: Conversation(20)),
-    Input(25, "attempts", SEARCH, [
+    Input(20, "attempts", SEARCH, [
         Row("rescore", "finished", "await igym.rescore('run')", "rescore run"),
         Row("judge, keyless", "lexical", "await igym.judge('run')", "judge run"),
         report_row("report, search", "run"),
@@ -151,7 +151,7 @@ INPUTS = [
         Row("judge, model", "novelty[ =]+50", "await igym.judge('run', '$model', base_url='$url')",
             "judge run --judge $model --base-url $url"),
     ], Ratings),
-    Input(12, "runs", f"await igym.compare({MATRIX}, out='exp')", [
+    Input(8, "runs", f"await igym.compare({MATRIX}, out='exp')", [
         Row("compare, with its report", "largest=0.05",
             f"(await igym.compare({MATRIX}, out='new')).statistics, igym.write_report('new')",
             COMPARE),
@@ -173,7 +173,7 @@ INPUTS = [
             "await use('igym.tasks').score_submission(igym.load_task('./task'), 'submission.csv')",
             "score ./task submission.csv"),
     ]),
-    Input(30, "runs", None, [
+    Input(20, "runs", None, [
         Row("runs of 10 turns at once", "^$n$$", f"{W}.crowd($n, '$url')", None),
     ], lambda n: Conversation(10)),
     Input(50, "MB", f"{W}.large_file($n)", [
