@@ -78,6 +78,8 @@ async def _coach(ctx: igym.Context, coach: Coach, runners: Runners, caps: Caps) 
     while True:
         await runners.until(lambda: schedule.screened or runners.idle)
         left = await caps.left(coach.requests)
+        if left.budget.seconds is not None and not coach.can_ask(left):
+            schedule.close_entries(runners.cores * left.budget.seconds)
         if not (coach.failing and coach.can_ask(left)):
             await _until_plateau(coach, runners, left)
             await runners.keep()
@@ -103,7 +105,7 @@ async def _until_plateau(coach: Coach, runners: Runners, left: Left) -> None:
     """Wait until time has stopped paying, or the latest solver has had its share of it."""
     schedule = runners.schedule
     # A long trial that is under way would use up the share before the latest solver had a turn.
-    began, share = schedule.spent + sum(trial.seconds for trial in schedule.running), float("inf")
+    began, share = schedule.committed, float("inf")
     patience = PATIENCE * schedule.unit * len(schedule.instances) * 1.5 ** min(coach.fruitless, 12)
     if coach.can_ask(left):
         share = 8 * patience

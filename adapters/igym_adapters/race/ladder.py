@@ -5,6 +5,7 @@ Each rung gives four times the time of the one below, and the best third of its 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import count
@@ -51,6 +52,10 @@ class Trial:
     loss: float | None = None
     """Its score, signed so that lower is better."""
     promoted: bool = False
+    gained: bool = False
+    """It found a better answer than any before it."""
+    leaves: float = math.inf
+    """The seconds of the race that will be left at its end."""
 
     @property
     def used_its_time(self) -> bool:
@@ -71,6 +76,17 @@ class Ladder:
         """The valid cold trials, the best first. Of equals, the one that took least time."""
         valid = (trial for trial in self.cold if trial.loss is not None)
         return sorted(valid, key=lambda trial: (trial.loss, trial.rung))
+
+    @property
+    def found(self) -> list[Trial]:
+        """The trials whose answer is their own: all but those that did not improve on a start."""
+        return self.ranking + [trial for trial in self.warm if trial.gained]
+
+    @property
+    def ends_early(self) -> bool:
+        """The solver has no use for more time: its longest trials ended well before theirs."""
+        ended = sorted((trial for trial in self.cold if trial.result), key=lambda t: t.rung)
+        return not any(t.used_its_time for t in ended[-KEPT:] if t.rung == ended[-1].rung)
 
     @property
     def screened(self) -> bool:
@@ -97,14 +113,13 @@ class Ladder:
             return self._screening()
         lowest = min(trial.rung for trial in ranking)
         top = max(trial.rung for trial in self.cold if trial.result)
-        ends_early = not any(trial.used_its_time for trial in self.cold if trial.rung == top)
-        highest = max(1, top) if ends_early else max(highest, lowest)
+        highest = max(1, top) if self.ends_early else max(highest, lowest)
         for rung in reversed(range(highest)):
             if winner := _promotable([trial for trial in ranking if trial.rung == rung]):
                 return self._trial(winner.values, rung + 1)
         width = min(KEPT + 2 * len(self.solver.parameters), WIDTH)
         rung = next(r for r in count(lowest) if sum(t.rung == r for t in self.cold) < width)
-        if ends_early and rung > highest:
+        if self.ends_early and rung > highest:
             return None
         tried = [trial.values for trial in self.cold]
         untried = [values for values in hints if values not in tried]
@@ -113,10 +128,11 @@ class Ladder:
             values = self.solver.defaults  # a second seed tells chance from the parameters' effect
         return self._trial(values, min(rung, highest))
 
-    def next_warm(self, highest: int, fruitless: int, random: Random) -> Trial | None:
-        """A trial from the best answer. They grow longer, and faster after `fruitless` ones."""
+    def next_warm(self, highest: int, random: Random) -> Trial | None:
+        """A trial from the best answer. They grow longer, and faster after fruitless ones."""
         if not (self.solver.uses_start and (ranking := self.ranking)):
             return None
+        fruitless = len(since_gain(self.warm))
         recent = [trial for trial in self.warm if trial.result][-KEPT:]
         if fruitless >= KEPT and not any(t.used_its_time and t.loss is not None for t in recent):
             return None
@@ -144,6 +160,11 @@ class Ladder:
 
     def _trial(self, values: Values, rung: int, *, warm: bool = False) -> Trial:
         return Trial(self.instance, self.solver, values, rung, warm)
+
+
+def since_gain(trials: list[Trial]) -> list[Trial]:
+    """Those after the last that found a better answer."""
+    return trials[max((place + 1 for place, t in enumerate(trials) if t.gained), default=0) :]
 
 
 def _promotable(rivals: list[Trial]) -> Trial | None:

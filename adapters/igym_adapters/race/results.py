@@ -36,14 +36,13 @@ class ResultRow:
     @classmethod
     def of(cls, schedule: Schedule, ladder: Ladder) -> ResultRow:
         ended = [trial for trial in ladder.cold + ladder.warm if trial.result]
-        own = ladder.ranking + [trial for trial in ladder.warm if trial in schedule.gains]
         by_rung = {trial.rung: trial for trial in reversed(ladder.ranking)}
         firsts = [by_rung[rung] for rung in sorted(by_rung)]
         groups: dict[tuple[float, ...], list[float]] = {}
         for trial in ladder.ranking:
             key = (trial.seconds, *trial.values.values())
             groups.setdefault(key, []).append(schedule.sign * (trial.loss or 0))
-        best = min(own, key=lambda trial: (trial.loss, trial.number), default=None)
+        best = min(ladder.found, key=lambda trial: (trial.loss, trial.number), default=None)
         alike = max(groups, key=lambda key: len(groups[key]), default=(0,))
         losses = [trial.loss or 0 for trial in firsts] or [0]
         shorter = min(losses[:-1] or losses)

@@ -90,7 +90,7 @@ class Runners:
             changed = self._changed
             if (longest := left - 0.5) < min(schedule.unit, 1):
                 self.closing = True
-            elif trial := schedule.next(_rounded(longest), only_screening=spare):
+            elif trial := schedule.next(_rounded(longest), self.cores, only_screening=spare):
                 self._notify()
                 await self._run_trial(lane, trial, min(1.25 * trial.seconds + GRACE, left))
             elif spare:

@@ -1,7 +1,7 @@
 """The track: the tools that build a solver, run a trial and keep the best answers.
 
     scratch/race/programs/       what is run
-    scratch/race/lanes/N/        the files of the trial in lane N
+    scratch/race/lanes/N/        a folder with the files of the trial in lane N
     scratch/race/answers/N/      the answers to instance N that were its best when they were found
 
 A trial works in `scratch/`, so it costs no snapshot and makes no attempt.
@@ -22,6 +22,7 @@ from igym_adapters.race.solver import Solver
 ROOT = "scratch/race"
 BUILD_SECONDS = 300
 _MISSING = "race: a file is missing from scratch/"
+_CUT_SHORT = "race: the trial was cut short"
 _ONE_THREAD = " ".join(f"{name}_NUM_THREADS=1" for name in ("OMP", "OPENBLAS", "MKL", "NUMBA"))
 _COMPILER = "$(command -v g++ || command -v clang++)"
 _EARLIER = "earlier"
@@ -87,16 +88,18 @@ class Track:
     ) -> TrialResult | None:
         """Run a solver on an instance, score what it wrote, and save that if it is the best.
 
+        A trial that a crash or a stop cut short is not run again if it had saved an answer.
         Returns `None` if the program or the start is gone, as it is after a fork.
         """
-        place, work = self._instances[instance], f"{ROOT}/lanes/{lane}"
+        place, work = self._instances[instance], f"{ROOT}/lanes/{lane}/{save_as}-{seed}"
         out, given = (name + PurePosixPath(place.answer).suffix for name in ("answer", "start"))
         options = {"seed": seed, "seconds": f"{seconds:g}", **({"start": given} if start else {})}
         words = " ".join(f"--{name} {value}" for name, value in (options | parameters).items())
         data = f'"$top"/{quote(place.data)}' if place.data else "empty"
         copy = f" && cp -R {self._answers(instance)}/{start} {work}/{quote(given)}" if start else ""
         outcome = await sandbox.shell(
-            f"top=$PWD; rm -rf {work}; mkdir -p {work}/empty\n"
+            f"test -s {work}/{quote(out)} && {{ echo {quote(_CUT_SHORT)}; exit; }}\n"
+            f"top=$PWD; rm -rf {ROOT}/lanes/{lane}; mkdir -p {work}/empty\n"
             f"test -e {self._program(solver)}{copy} || {{ echo {quote(_MISSING)}; exit 1; }}\n"
             f"cd {work}; {_ONE_THREAD} {'python -u ' if solver.endswith('.py') else ''}"
             f'"$top"/{self._program(solver)} {data} {quote(out)} {words}',
@@ -122,7 +125,7 @@ class Track:
         return TrialResult(
             checked.score,
             _ratio(checked),
-            round(outcome.seconds, 3),
+            seconds if output.strip() == _CUT_SHORT else round(outcome.seconds, 3),
             round(outcome.cpu_seconds, 3),
             " ".join(faults),
             output if faults else output[-200:],

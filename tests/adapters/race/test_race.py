@@ -4,6 +4,7 @@ import asyncio
 import random
 import shutil
 import time
+from unittest import mock
 
 import pytest
 
@@ -258,3 +259,40 @@ async def test_a_filtered_reply_is_no_solver(tmp_path):
     filtered = igym.Message("assistant", proving(10), refusal="filtered")
     result, asked = await race(tmp_path, filtered, proving(20))
     assert "by a filter" in asked[1] and colours(result) == [20, 20]
+
+
+def test_a_trial_that_is_cut_short_counts_what_it_had_saved(tmp_path):
+    folder, endless = tmp_path / "run", solver("colour(9); open('saved', 'w'); time.sleep(600)")
+    with ScriptedServer([endless]) as server:
+        command = [
+            "run",
+            ONE,
+            "-a",
+            "race",
+            "-A",
+            "steps=1",
+            "-A",
+            "trial_seconds=600",
+            "--cpus",
+            1,
+        ]
+        process = cli.start(
+            *command, "-m", "openai/scripted", "--base-url", server.url, "-o", folder
+        )
+        cli.wait_for(lambda: list(folder.rglob("saved")))
+        cli.kill_everything(process, folder)
+        process = cli.start("resume", folder)
+        cli.wait_for(lambda: igym.open_run(folder).attempts)
+        cli.kill_everything(process, folder)
+    assert [step.value["score"] for step in trials(folder)] == [9]
+
+
+async def test_the_time_after_the_last_call_goes_to_one_long_final(tmp_path):
+    timed = solver(
+        "seconds = float(given['--seconds'])\n"
+        "if seconds > 300: colour(1); print('OPTIMAL')\n"
+        "else: colour(30); time.sleep(seconds)"
+    )
+    with mock.patch("igym_adapters.race.finals.HEATS", 0):
+        result, _ = await race(tmp_path, timed, task=ONE, unit=0.01, time_limit=600)
+    assert result.score == 1 and len(trials(tmp_path / "run")) < 10

@@ -66,6 +66,57 @@ def test_a_proof_is_not_believed_below_the_best_known():
     assert not schedule.settled("a") and len(trials) > 1
 
 
+def planned(sources, outcome, seconds, instances="a", cores=1):
+    """The trials of a race that knows its end, each with the time at which it ended."""
+    schedule, now, ends = Schedule(instances, True, 1, Random(0)), 0, {}
+    for number, source in enumerate(sources):
+        schedule.add(Solver(f"{number}.py", source, ""))
+    schedule.close_entries(cores * seconds)
+    while True:
+        while len(schedule.running) < cores and now <= seconds - 1:
+            if not (trial := schedule.next(seconds - now, cores)):
+                break
+            ends[trial] = now + trial.seconds
+        if not schedule.running:
+            return ends
+        trial = min(schedule.running, key=ends.get)
+        now = ends[trial]
+        schedule.finish(trial, TrialResult(**{"seconds": trial.seconds, **outcome(trial)}))
+
+
+@pytest.mark.parametrize(("instances", "cores"), [("a", 1), ("abc", 1), ("abcde", 2), ("ab", 8)])
+def test_each_instance_gets_a_long_final_of_the_best_solver(instances, cores):
+    def outcome(trial):
+        return {"score": (1 if trial.solver.name == "1.py" else 2) / trial.seconds}
+
+    trials = planned([TUNED, TUNED, "# USES_START"], outcome, 3000, instances, cores)
+    assert max(trials.values()) <= 3000 and time_of(trials, bool) > 0.99 * cores * 3000
+    for name in instances:
+        longest = max((t for t in trials if t.instance == name), key=lambda t: t.seconds)
+        assert longest.solver.name == "1.py"
+        assert longest.seconds > 0.35 * 3000 * min(cores / len(instances), 1)
+
+
+def test_finals_go_where_the_gap_is_and_later_ones_build_on_the_first():
+    def outcome(trial):
+        score = 1 if trial.warm else 1 / trial.seconds
+        return {"score": score, "ratio": -0.1 if trial.instance == "a" else 0}
+
+    trials = planned(["# USES_START"], outcome, 1000, "ab")
+    first, second = sorted(trials, key=lambda trial: -trial.seconds)[:2]
+    assert (first.instance, first.warm, second.instance, second.warm) == ("a", False, "a", True)
+
+
+def test_a_new_solver_puts_off_the_finals():
+    schedule, _ = raced([""], lambda _: {"score": 1}, 10)
+    schedule.close_entries(0)
+    schedule.add(Solver("1.py", "", ""))
+    for _ in range(5):
+        trial = schedule.next(10_000)
+        schedule.finish(trial, TrialResult(1, seconds=trial.seconds))
+        assert trial.seconds <= 16
+
+
 def test_a_long_race_has_few_trials():
     _, trials = raced([TUNED + "# USES_START"], lambda t: {"score": t.seed}, 86_400, lanes=8)
     assert len(trials) < 200
