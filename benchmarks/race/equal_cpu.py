@@ -1,6 +1,6 @@
 """race's schedule against one run of each solver at its defaults, at equal CPU time and no model.
 
-    python benchmarks/race/equal_cpu.py [TASK ...] [--tuning] [--seconds 40] [--seeds 1 2 3]
+    python benchmarks/race/equal_cpu.py [TASK ...] [--tuning] [--seconds 120] [--seeds 1 2 3]
 
 The solvers are model-written and fixed. They count CPU time, and so does this script, which drives
 the schedule itself: the figures do not depend on the machine's load. Scoring is not counted, on
@@ -24,10 +24,11 @@ from igym_adapters.race.schedule import Schedule
 from igym_adapters.race.solver import Solver
 
 HELD_OUT = {
-    "graph-coloring": "DSJC500.9,DSJC1000.1,le450_25c,flat300_28_0",
-    "roadef2018": "A6,A14,B4,X2",
+    "graph-coloring": "DSJC125.1,DSJC125.5,DSJC250.1,DSJC500.9,DSJC1000.1,"
+    "le450_15c,le450_25c,le450_25d,flat300_28_0,r250.5,DSJR500.5",
+    "roadef2018": "A6,A12,A18,B4,B10,X2,X8,X14",
     "bin-packing-2d": ",".join(
-        f"Class_{c:02}.2bp_100_{n}" for c in (3, 5, 7, 8) for n in (4, 5, 6)
+        f"Class_{c:02}.2bp_100_{n}" for c in (3, 5, 7, 8, 10) for n in (4, 5, 6)
     ),
 }
 
@@ -50,11 +51,14 @@ class Bench:
         options = {"seed": seed, "seconds": seconds, **values}
         options |= {"start": self.folder / instance} if warm else {}
         words = [str(word) for name, value in options.items() for word in (f"--{name}", value)]
-        before = cpu_seconds()
-        subprocess.run([self.folder / solver.name, member.visible_data, out, *words], check=True)
+        command, before = (
+            [self.folder / solver.name, member.visible_data, out, *words],
+            cpu_seconds(),
+        )
+        optimal = b"OPTIMAL" in subprocess.check_output(command)
         used, score = cpu_seconds() - before, Scorer(member).score_blocking(out)
         assert score.feasible, (solver.name, instance, options, score.reason)
-        return TrialResult(score.score, score.ratio, used, used)
+        return TrialResult(score.score, score.ratio, used, used, optimal=optimal)
 
     def once_each(self, seed, seconds):
         """The distances of the best solver and of the union."""
@@ -69,6 +73,7 @@ class Bench:
         schedule = Schedule(list(self.members), True, unit, Random(seed))
         for solver in self.solvers:
             schedule.add(solver)
+        schedule.close_entries(seconds)
         while seconds - schedule.spent > unit and (t := schedule.next(seconds - schedule.spent)):
             result = self.run(t.solver, t.instance, t.values, t.seed, t.seconds, warm=t.warm)
             if schedule.finish(t, result):
@@ -85,8 +90,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("tasks", nargs="*", default=list(HELD_OUT))
     parser.add_argument("--tuning", action="store_true", help="use the tasks' default sets")
-    parser.add_argument("--seconds", type=float, default=40, help="of CPU, for each run")
-    parser.add_argument("--unit", type=float, default=0.05, help="race's shortest trial")
+    parser.add_argument("--seconds", type=float, default=120, help="of CPU, for each run")
+    parser.add_argument("--unit", type=float, default=0.1, help="race's shortest trial")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     args = parser.parse_args()
     print("task, seed: best solver, union, race")

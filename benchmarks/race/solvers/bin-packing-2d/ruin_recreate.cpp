@@ -1,67 +1,81 @@
-// Goal-driven ruin and recreate (after Gardeyn and Wauters, 2022): with one bin fewer than the
-// best answer, a few bins are emptied and refilled, to leave as little as possible unpacked.
-// PARAM ruin 3 2 8
-// PARAM noise 0.5 0.05 4 log
-// PARAM temperature 0.01 0.0005 0.1 log
+// Goal-driven ruin and recreate (Gardeyn and Wauters, 2022), freed from guillotine cuts by
+// maximal spaces (Lai and Chan, 1997). With one bin fewer than the best, it anneals the weight
+// of the items left out, and rewards gathering the free area in few bins.
+// PARAM temperature 0.004 0.0003 0.05 log
 // PARAM power 1.2 1.0 2.0
+// PARAM gather 0.15 0.01 1.0 log
+// PARAM growth 0.03 0.002 0.5 log
+// PARAM ruined 3 2 6
 // USES_START
-#include "bins.h"
+#include "packing.h"
 
-// Puts items where they fit best, the largest first, and returns those that fit nowhere.
-vector<int> refill(vector<Bin>& bins, vector<int> some, double noise) {
-  vector<int> out;
-  order(some, [&](int i) { return area(i) * (1 + noise * uniform()); });
-  for (int i : some) {
-    Bin* chosen = nullptr;
-    Box where, best;
-    int least = 1e9;
-    for (auto& bin : bins) {
-      int left = bin.fill + area(i) > 1 + 1e-9 ? -1 : bin.fit(i, where);
-      if (left >= 0 && left < least && below(20)) least = left, best = where, chosen = &bin;
-    }
-    chosen ? chosen->put(best) : out.push_back(i);
-  }
-  return out;
+// Takes out of a bin all of a few items, or those nearest to a random point.
+void ruin(Bin& bin, vector<int>& loose) {
+  static vector<Rect> items;
+  items = bin.items, bin.clear();
+  int count = items.size(), x = below(W), y = below(H);
+  if (count == 0) return;
+  int taken = below(count + 3) < 3 ? count : 1 + below(min(count, 12));
+  if (taken < count)
+    sortDescending(items, [&](const Rect& r) {
+      return -max({r.x - x, x - r.x - r.w, r.y - y, y - r.y - r.h});
+    });
+  for (int k = 0; k < count; k++) k < taken ? loose.push_back(items[k].item) : bin.put(items[k]);
 }
 
 int main(int argc, char** argv) {
-  begin(argc, argv), readInstance();
-  double noise = option("noise"), temperature = option("temperature"), power = option("power");
-  int ruin = option("ruin");
-  vector<Bin> bins(n);
-  vector<int> out(n);
-  iota(out.begin(), out.end(), 0);
-  if (options.count("--start")) {
-    for (auto& line : lines(options["--start"], ","))
-      if (auto r = numbers(line); r.size()) bins[r[1]].put({r[2], r[3], r[4], r[5], r[0]});
-    out.clear();
-  }
-  while (out.size()) out = refill(bins, out, 0);
-  auto cost = [&](const vector<int>& some) {
-    double sum = 0;
-    for (int i : some) sum += pow(area(i), power);
-    return sum;
+  setUp(argc, argv);
+  const double hottest = option("temperature"), gather = option("gather");
+  const double growth = option("growth");
+  const int ruined = option("ruined"), cycle = 100000;
+  Goal goal(option("power"));
+  Packing &bins = goal.bins, backup(bins.size());
+  vector<int> touched, loose, leftOut;
+  vector<double> priority(n);
+  auto touch = [&](int b) {  // Backs a bin up before its first change.
+    if (count(touched.begin(), touched.end(), b)) return false;
+    backup[touched.size()] = bins[b], touched.push_back(b);
+    return true;
   };
-  for (int step = 0; step % 64 || timeLeft(); step++) {
-    if (out.empty()) {
-      sort(bins.begin(), bins.end(), [](auto& a, auto& b) { return a.fill > b.fill; });
-      while (bins.back().placed.empty()) bins.pop_back();
-      saveIfFewer(bins);
-      for (auto& p : bins.back().placed) out.push_back(p.item);
-      bins.pop_back();
-      if (bins.empty()) break;
+  for (long step = 1; step % 32 || timeLeft(); step++) {
+    if (step % 400 == 0) goal.reweigh(growth, 0.01);
+    int m = bins.size();
+    // Cool in cycles, on a scale that follows the size of the items.
+    double temperature = hottest * 4 * m / n * pow(0.1, 1.0 * (step % cycle) / cycle);
+    double allowed = -temperature * log(1 - uniform());
+    for (int i : goal.pool) allowed += goal.weight[i];
+
+    touched.clear(), leftOut.clear(), loose = goal.pool;
+    for (int k = below(8) ? 2 + below(ruined - 1) : 1; k--;) {
+      int b = below(m), rival = below(m);
+      if (k == 0 && bins[rival].used < bins[b].used) b = rival;
+      if (touch(b)) ruin(bins[b], loose);
     }
-    int count = min<int>(1 + below(ruin), bins.size());
-    vector<Bin> fresh(count);
-    vector<int> loose = out;
-    for (int b = 0; b < count; b++) {
-      swap(bins[b], bins[b + below(bins.size() - b)]);
-      bool whole = below(2);
-      for (auto& p : bins[b].placed) whole || below(2) ? loose.push_back(p.item) : fresh[b].put(p);
+
+    // Reinsert by best fit, in a noisy order of weight or of length.
+    double noise = 2 * uniform() * uniform();
+    bool byLength = below(4) == 0;
+    for (int i : loose) {
+      double key = byLength ? max(shapes[i][0].w, shapes[i][0].h) : sqrt(goal.weight[i]);
+      priority[i] = key * (1 + noise * uniform());
     }
-    vector<int> rest = refill(fresh, loose, noise);
-    if (cost(rest) > cost(out) - temperature * log(uniform())) continue;
-    move(fresh.begin(), fresh.end(), bins.begin());
-    out = refill(bins, rest, noise);
+    if (below(4) == 0) priority[goal.pool[below(goal.pool.size())]] = 1e30;
+    sortDescending(loose, [&](int i) { return priority[i]; });
+    FitRule rule = FitRule::draw();
+    bool hopeless = false;
+    for (int i : loose) {
+      Spot spot;
+      int chosen = -1;
+      for (int b = 0; b < m; b++)
+        if (bins[b].offers(i, rule, spot)) chosen = b;
+      if (chosen >= 0) touch(chosen), bins[chosen].place(i, spot);
+      else leftOut.push_back(i), allowed -= goal.weight[i];
+      if ((hopeless = allowed < -0.3 * gather)) break;
+    }
+
+    for (size_t k = 0; k < touched.size(); k++)
+      allowed += gather * (pow(bins[touched[k]].used, 2) - pow(backup[k].used, 2));
+    if (!hopeless && (allowed >= 0 || leftOut.empty())) goal.pool = leftOut, goal.checkReached();
+    else for (size_t k = 0; k < touched.size(); k++) swap(bins[touched[k]], backup[k]);
   }
 }

@@ -1,226 +1,436 @@
-// A beam search that adds one item at a time (after Libralesso and Fontan, 2020).
+// Shared by the glass cutting solvers: the data, the answer files, and the branching scheme of
+// Libralesso and Fontan (2020), which adds one third-level piece at a time in production order.
+// A "strip" is a node of depth 1, a "row" one of depth 2, and a "block" one of depth 3.
+#include "../common.h"
+#include <array>
 #include <deque>
 
-#include "../common.h"
-const int W = 6000, H = 3210, WASTE = 20, NARROWEST = 100, WIDEST = 3500;
-struct Item { int id, w, h; uint64_t key; };
+constexpr int W = 6000, H = 3210, PLATES = 100, MIN_CUT = 100, MAX_STRIP = 3500, MIN_WASTE = 20;
+constexpr int WORDS = 12, NO_BOUND = PLATES * W + 1;  // the challenge has at most 700 items
+struct Item { int w, h, stack, rank, area; };
 struct Defect { int x, y, right, top; };
-struct Plate { string rows; vector<int> items; int used = W; };
-using Plan = vector<Plate>;
-vector<vector<Item>> stacks;
-vector<Defect> defects[102];
+vector<Item> items;
+vector<Defect> defects[PLATES];
+vector<int> allItems;  // in an order that respects the stacks
+int narrow;            // few items fit in a gap narrower than this
 
-void readInstance() {
-  map<int, map<int, Item>> sorted;
-  for (auto& line : lines(dataFile("batch"), ";"))
-    if (auto r = numbers(line); r.size()) sorted[r[3]][r[4]] = {r[0], r[1], r[2], rng()};
-  for (auto& [_, stack] : sorted) {
-    stacks.emplace_back();
-    for (auto& [_, item] : stack) stacks.back().push_back(item);
-  }
-  for (auto& line : lines(dataFile("defects"), ";"))
-    if (auto r = numbers(line); r.size())
-      defects[r[1]].push_back({r[2], r[3], r[2] + r[4], r[3] + r[5]});
+// A block just placed, and the staircase front that it leaves.
+struct Step {
+  short plate = 0, x0 = 0, x1 = 0, y0 = 0, y1 = 0;  // the open strip and the open row
+  short x3 = 0, xMax = 0, yMax = 0;                 // the block's right edge; limits of x1, y1
+  short a = -1, b = -1, w = 0, h = 0;               // item a is w by h; b, if any, lies on top
+  bool tightX = false, tightY = false;              // something ends exactly at x1, at y1
+  bool lifted = false;                              // a lies at the top of the row, over waste
+  int end() const { return plate * W + x1; }
+  int reach(int y) const { return y < y0 ? x1 : y < y1 ? x3 : x0; }
+  bool sameStrip(const Step& o) const { return plate == o.plate && x0 == o.x0; }
+};
+using Plan = vector<Step>;
+Plan best;
+double now() { return double(clock()) / CLOCKS_PER_SEC; }
+bool running() { return best.empty() || timeLeft(); }
+int bestEnd() { return best.empty() ? NO_BOUND : best.back().end(); }
+
+// The indices at which a plan's strips begin, and then its size.
+vector<int> stripStarts(const Plan& plan) {
+  vector<int> starts;
+  for (size_t i = 0; i <= plan.size(); i++)
+    if (!i || i == plan.size() || !plan[i].sameStrip(plan[i - 1])) starts.push_back(i);
+  return starts;
 }
 
-// The defect whose inside a box, or a cut, meets.
-const Defect* hit(int plate, int x, int y, int right, int top) {
+// Writes the cutting trees, depth first. A strip or a row has the size that its last step gives.
+void write(const Plan& plan) {
+  string text = "PLATE_ID;NODE_ID;X;Y;WIDTH;HEIGHT;TYPE;CUT;PARENT\n";
+  int id = 0, plate = 0, i = 0, n = plan.size();
+  auto node = [&](int x, int y, int right, int top, int type, int cut, int parent) {
+    if (x == right || y == top) return -1;
+    for (int v : {plate, id, x, y, right - x, top - y, type, cut}) text += to_string(v) + ';';
+    text += cut ? to_string(parent) + '\n' : "\n";
+    return id++;
+  };
+  for (; i < n; plate++) {
+    int root = node(0, 0, W, H, -2, 0, 0), x1 = 0;
+    while (i < n && plan[i].plate == plate) {
+      int last = i, x0 = plan[i].x0, y1 = 0;
+      while (last + 1 < n && plan[last + 1].sameStrip(plan[i])) last++;
+      node(x1, 0, x0, H, -1, 1, root);
+      int strip = node(x0, 0, x1 = plan[last].x1, H, -2, 1, root);
+      while (i <= last) {
+        int rowLast = i, y0 = plan[i].y0, x = x0;
+        while (rowLast < last && plan[rowLast + 1].y0 == y0) rowLast++;
+        node(x0, y1, x1, y0, -1, 2, strip);
+        int row = node(x0, y0, x1, y1 = plan[rowLast].y1, -2, 2, strip);
+        for (; i <= rowLast; x = plan[i++].x3) {
+          const Step& s = plan[i];
+          int left = s.x3 - s.w, cut = s.lifted ? y1 - s.h : y0 + s.h;
+          node(x, y0, left, y1, -1, 3, row);
+          int block = node(left, y0, s.x3, y1, cut == y1 ? s.a : -2, 3, row);
+          if (cut == y1) continue;
+          node(left, y0, s.x3, cut, s.lifted ? -1 : s.a, 4, block);
+          node(left, cut, s.x3, y1, s.lifted ? s.a : s.b, 4, block);
+        }
+        node(x, y0, x1, y1, -1, 3, row);
+      }
+      node(x0, y1, x1, H, -1, 2, strip);
+    }
+    node(x1, 0, W, H, i == n ? -3 : -1, 1, root);
+  }
+  save(text);
+}
+
+// Keeps a whole plan that is no worse than the best, and saves it if it is better.
+void offer(const Plan& plan) {
+  if (plan.empty() || plan.back().end() > bestEnd()) return;
+  if (plan.back().end() < bestEnd()) write(plan);
+  best = plan;
+}
+
+// Reads the instance, and the start, which is laid out as write() does it.
+void load(int argc, char** argv) {
+  begin(argc, argv);
+  for (auto& line : lines(dataFile("batch"), ";"))
+    if (auto v = numbers(line); v.size() >= 5) {
+      items.resize(max<int>(items.size(), v[0] + 1)), allItems.push_back(v[0]);
+      items[v[0]] = {v[1], v[2], v[3], v[4], v[1] * v[2]};
+    }
+  for (auto& line : lines(dataFile("defects"), ";"))
+    if (auto v = numbers(line); v.size() >= 6 && v[1] < PLATES)
+      defects[v[1]].push_back({v[2], v[3], v[2] + v[4], v[3] + v[5]});
+  sort(allItems.begin(), allItems.end(), [](int a, int b) {
+    return items[a].rank < items[b].rank;
+  });
+  vector<int> sides;
+  for (auto& item : items) sides.push_back(min(item.w, item.h));
+  sort(sides.begin(), sides.end());
+  narrow = sides[sides.size() / 8];
+  if (!options.count("--start")) return;
+  Plan plan;
+  Step s;
+  for (auto& line : lines(options["--start"], ";")) {
+    auto v = numbers(line);
+    if (v.size() < 8) continue;
+    if (v[7] == 1) s.plate = v[0], s.x0 = v[2], s.x1 = v[2] + v[4];
+    if (v[7] == 2) s.y0 = v[3], s.y1 = v[3] + v[5];
+    if (v[7] == 3) s.x3 = v[2] + v[4], s.w = v[4], s.a = -1;
+    if (v[6] < 0) continue;
+    if (s.a >= 0) plan.back().b = v[6];
+    else s.a = v[6], s.h = v[5], s.lifted = v[3] > s.y0, plan.push_back(s);
+  }
+  offer(plan);
+}
+
+// ---- Geometry ----
+
+struct Block { int a, b, w, h, lowerH, area; double value; };  // one item, or two of one width
+
+const Defect* hit(int plate, int x, int y, int w, int h) {
   for (auto& d : defects[plate])
-    if (x < d.right && d.x < right && y < d.top && d.y < top) return &d;
+    if (d.x < x + w && d.right > x && d.y < y + h && d.top > y) return &d;
   return nullptr;
 }
 
-// The two largest sizes of the pieces in a row or a strip.
-struct Sizes {
-  int first = 0, second = -WASTE;
-  void add(int s) {
-    if (s > first) second = first ? first : second, first = s;
-    else if (s < first) second = max(second, s);
-  }
-  // The least size from s up that leaves no sliver beside a piece, nor before the limit.
-  int fit(int s, int limit) const {
-    s = max({s, first, NARROWEST});
-    if (s < first + WASTE && (s > first || first - second < WASTE)) s = first + WASTE;
-    return s < limit && limit - s < WASTE ? (limit < first + WASTE ? limit + 1 : limit) : s;
-  }
-};
+// Moves a cut out to `to`, or further if that would leave too thin a waste.
+void push(short& cut, bool& tight, int to) {
+  cut = max(to, tight ? cut + MIN_WASTE : 0), tight = false;
+}
 
-enum Opens { PLATE, STRIP, ROW, NOTHING };
+// Moves a cut so that it encloses a piece that ends at `end`.
+void cover(short& cut, bool& tight, int end) {
+  if (end == cut || end >= cut + (tight ? MIN_WASTE : 1)) cut = end, tight = true;
+  else if (end > cut - MIN_WASTE) push(cut, tight, end + MIN_WASTE);
+}
 
-// A partial plan, as its last item with the strip and row that hold it.
+Step openStrip(int plate, int x) {
+  Step s;
+  s.plate = plate, s.x0 = s.x1 = s.x3 = x, s.xMax = min(W, x + MAX_STRIP), s.yMax = H;
+  return s;
+}
+
+Step openRow(Step s, int y) {
+  s.y0 = s.y1 = y, s.x3 = s.x0, s.yMax = H, s.tightY = false;
+  for (auto& d : defects[s.plate])
+    if (d.y < y && y < d.top && d.right > s.x0) s.xMax = min<int>(s.xMax, d.x);
+  return s;
+}
+
+// Puts a block on sound glass at x, y and moves the open cuts to legal places, if there are any.
+bool place(Step& s, const Block& k, int x, int y) {
+  s.a = k.a, s.b = k.b, s.w = k.w, s.h = k.lowerH, s.x3 = x + k.w, s.lifted = y > s.y0;
+  if (s.lifted || k.b >= 0) s.yMax = min<int>(s.yMax, y + k.h);  // the row can grow no more
+  for (auto& d : defects[s.plate])
+    if (d.top > s.y0 && ((d.x < x && x < d.right) || (d.x < s.x3 && s.x3 < d.right)))
+      s.yMax = min<int>(s.yMax, d.y);
+  cover(s.x1, s.tightX, s.x3), cover(s.y1, s.tightY, y + k.h);
+  if (s.x1 < s.x0 + MIN_CUT) push(s.x1, s.tightX, s.x0 + MIN_CUT);
+  if (s.y1 < s.y0 + MIN_CUT) push(s.y1, s.tightY, s.y0 + MIN_CUT);
+  while (auto d = hit(s.plate, s.x1, 0, 0, H)) push(s.x1, s.tightX, d->right);
+  if (s.x1 < W && s.x1 > W - MIN_WASTE) push(s.x1, s.tightX, W);
+  while (auto d = hit(s.plate, s.x0, s.y1, s.x1 - s.x0, 0)) push(s.y1, s.tightY, d->top);
+  if (s.y1 < H && s.y1 > H - MIN_WASTE) push(s.y1, s.tightY, H);
+  return s.x1 <= s.xMax && s.y1 <= s.yMax;
+}
+
+// Calls emit with each way to add the block at the front's corner, or past a defect there.
+template <class Emit> void fit(const Step& at, const Block& k, Emit emit) {
+  auto attempt = [&](Step s, int x, int y) { if (place(s, k, x, y)) emit(s); };
+  auto blocked = [&](int x, int y) { return hit(at.plate, x, y, k.w, k.h); };
+  if (!blocked(at.x3, at.y0)) return attempt(at, at.x3, at.y0);
+  int x = at.x3 + MIN_WASTE, y = max(at.y0 + MIN_WASTE, at.y1 - k.h);
+  while (auto d = blocked(x, at.y0)) x = d->right;
+  while (auto d = blocked(at.x3, y)) y = d->top;
+  attempt(at, x, at.y0);
+  if (k.b < 0) attempt(at, at.x3, y);
+  if (at.x3 > at.x0) return;
+  attempt(openRow(at, y), at.x0, y);
+  if (at.y0 == 0 && !hit(at.plate, x, 0, 0, H)) attempt(openStrip(at.plate, x), x, 0);
+}
+
+// The glass behind a front.
+double used(int plate, int x0, int x1, int x3, int y0, int y1) {
+  return double(plate * W + x0) * H + (x1 - x0) * y0 + (x3 - x0) * (y1 - y0);
+}
+
+// The same, plus the gaps that are probably too narrow to be filled.
+double committed(const Step& s) {
+  int gap = s.x1 - s.x3, lost = 0;
+  if (gap < narrow) lost += min(gap * (s.y1 - s.y0), (narrow - gap) * s.y0);
+  if (H - s.y1 < narrow) lost += (H - s.y1) * (s.x1 - s.x0);
+  if (W - s.x1 < narrow) lost += (W - s.x1) * H;
+  return used(s.plate, s.x0, s.x1, s.x3, s.y0, s.y1) + lost;
+}
+
+bool dominates(const Step& a, const Step& b) {
+  if (a.plate != b.plate) return a.plate < b.plate;
+  for (int y : {short(0), a.y0, a.y1, b.y0, b.y1})
+    if (y < H && a.reach(y) > b.reach(y)) return false;
+  return true;
+}
+
+// ---- Search ----
+
 struct Node {
-  const Node* parent;
-  int stack, id, opens, plate, stripX, stripW, rowY, rowH, x, w, h;
-  Sizes ends, heights;  // of the strip's closed rows, and of the row's items
-  double area, guide;
-  uint64_t key;
-  int from;
+  Step step;                       // step.a < 0 marks a closed front, with no block of its own
+  int parent = -1, count = 0;      // the previous step in the trail; the items placed
+  double key = 0, value = 0, area = 0;
+  uint64_t hash = 0;               // of the items placed
+  array<uint64_t, WORDS> ready{};  // the items on top of their stacks
+  bool has(int i) const { return ready[i >> 6] >> (i & 63) & 1; }
+  void flip(int i) { ready[i >> 6] ^= 1ull << (i & 63); }
 };
 
-// Sizes the strip and row around the node's item. False if that breaks a rule.
-bool settle(Node& c) {
-  Sizes ends = c.ends;
-  ends.add(c.x + c.w - c.stripX), c.heights.add(c.h);
-  c.stripW = ends.fit(0, W - c.stripX);
-  while (auto d = hit(c.plate, c.stripX + c.stripW, 0, c.stripX + c.stripW, H))
-    c.stripW = ends.fit(d->right - c.stripX, W - c.stripX);
-  int right = c.stripX + c.stripW;
-  if (c.stripW > WIDEST || right > W) return false;
-  c.rowH = c.heights.fit(0, H - c.rowY);
-  while (auto d = hit(c.plate, c.stripX, c.rowY + c.rowH, right, c.rowY + c.rowH))
-    c.rowH = c.heights.fit(d->top - c.rowY, H - c.rowY);
-  if (c.rowY + c.rowH > H) return false;
-  if (!hit(c.plate, c.stripX, 0, right, c.rowY + c.rowH)) return true;
-  auto across = [&](int y) { return hit(c.plate, c.stripX, y, right, y); };
-  auto up = [&](int x) { return hit(c.plate, x, c.rowY, x, c.rowY + c.rowH); };
-  for (const Node* p = &c;; p = p->parent) {
-    if (p->rowY == c.rowY && (up(p->x) || up(p->x + p->w))) return false;
-    if (p->opens <= ROW && across(p->rowY)) return false;
-    if (p->opens == ROW && across(p->parent->rowY + p->parent->rowH)) return false;
-    if (p->opens <= STRIP) return true;
+// The undominated nodes with the lowest keys.
+struct Pool {
+  vector<Node> nodes;
+  double limit = 1e30;  // a key that is too high to get in
+  void clear() { nodes.clear(), limit = 1e30; }
+  void add(const Node& node, int width) {
+    nodes.push_back(node);
+    if (int(nodes.size()) > 2 * width + 2) trim(width);
   }
-}
-
-// Adds the ways to place an item, with waste before or under it where a defect is in the way.
-void place(const Node& p, int stack, const Item& item, int opens, int plate, vector<Node>& out) {
-  for (int turn = 0; turn < 1 + (item.w != item.h); turn++) {
-    int w = turn ? item.h : item.w, h = turn ? item.w : item.h;
-    int x0 = opens == PLATE ? 0 : opens == STRIP ? p.stripX + p.stripW : p.stripX;
-    int y0 = opens <= STRIP ? 0 : opens == ROW ? p.rowY + p.rowH : p.rowY;
-    int left = opens == NOTHING ? p.x + p.w : x0;
-    if (left + w > W || y0 + h > H) continue;
-    bool blocked = hit(plate, left, y0, left + w, y0 + h);
-    for (int upwards = 0; upwards <= (blocked && opens <= ROW); upwards++) {
-      Node c = p;
-      c.parent = &p, c.stack = stack, c.id = item.id, c.opens = opens, c.plate = plate;
-      c.stripX = x0, c.rowY = y0, c.x = left, c.w = w, c.h = h;
-      while (auto d = hit(plate, c.x, c.rowY, c.x + w, c.rowY + h))
-        upwards ? c.rowY = max(d->top, y0 + WASTE) : c.x = max(d->right, left + WASTE);
-      if (opens <= STRIP && !hit(plate, c.x, 0, c.x, H)) c.stripX = c.x;
-      if (opens <= ROW) c.heights = {};
-      if (opens == ROW) c.ends.add(p.x + p.w - p.stripX);
-      if (opens <= STRIP) c.ends = {};
-      c.area += w * h, c.key ^= item.key;
-      if (settle(c)) out.push_back(c);
+  void trim(int width) {
+    static vector<pair<double, int>> order;
+    static vector<int> head, link;
+    static vector<Node> kept;
+    order.clear(), link.clear(), kept.clear();
+    for (auto& node : nodes) order.emplace_back(node.key, order.size());
+    sort(order.begin(), order.end());
+    head.assign(4 << __lg(nodes.size() + 1), -1);
+    for (auto [key, i] : order) {
+      const Node& node = nodes[i];
+      int& first = head[node.hash & (head.size() - 1)];
+      bool beaten = false;
+      for (int j = first, tries = 100; j >= 0 && tries-- && !beaten; j = link[j])
+        beaten = kept[j].hash == node.hash && dominates(kept[j].step, node.step);
+      if (beaten) continue;
+      link.push_back(first), first = kept.size(), kept.push_back(node);
+      if (int(kept.size()) == width) { limit = key; break; }
     }
+    nodes.swap(kept);
   }
-}
+};
 
-// The cuts of a finished plan's plates, after those that are kept.
-Plan describe(const Node* last, Plan plan) {
-  vector<const Node*> path;
-  for (auto p = last; p->parent; p = p->parent) path.push_back(p);
-  reverse(path.begin(), path.end());
-  size_t i = 0;
-  auto endOf = [&](int opens) {
-    size_t j = i;
-    while (j + 1 < path.size() && path[j + 1]->opens > opens) j++;
-    return path[j];
-  };
-  for (int plate = plan.size(); plate <= last->plate; plate++) {
-    Plate sheet;
-    int count = plate * 10000, x = 0;
-    auto cut = [&](int x, int y, int w, int h, int type, int depth, int parent) {
-      if (!w || !h) return 0;
-      for (int v : {plate, count, x, y, w, h, type, depth}) sheet.rows += to_string(v) + ";";
-      sheet.rows += (depth ? to_string(parent) : "") + "\n";
-      if (type >= 0) sheet.items.push_back(type);
-      return count++;
-    };
-    int root = cut(0, 0, W, H, -2, 0, 0);
-    while (i < path.size() && path[i]->plate == plate) {
-      const Node* s = endOf(STRIP);
-      cut(x, 0, s->stripX - x, H, -1, 1, root);
-      int strip = cut(x = s->stripX, 0, s->stripW, H, -2, 1, root), y = 0;
-      for (const Node* r = nullptr; r != s; y += r->rowH) {
-        r = endOf(ROW);
-        cut(x, y, s->stripW, r->rowY - y, -1, 2, strip);
-        int row = cut(x, y = r->rowY, s->stripW, r->rowH, -2, 2, strip), at = x;
-        for (const Node* p = nullptr; p != r; at = p->x + p->w) {
-          p = path[i++];
-          cut(at, y, p->x - at, r->rowH, -1, 3, row);
-          int piece = cut(p->x, y, p->w, r->rowH, p->h == r->rowH ? p->id : -2, 3, row);
-          if (p->h == r->rowH) continue;
-          cut(p->x, y, p->w, p->h, p->id, 4, piece);
-          cut(p->x, y + p->h, p->w, r->rowH - p->h, -1, 4, piece);
+// Narrows a beam on its way, if it would not otherwise finish in time.
+struct Pace {
+  double start = now(), work = 0, done = 0;
+  int width, wanted;
+  explicit Pace(int w) : width(w), wanted(w) {}
+  void update(double progress) {
+    if (progress <= done || wanted < 16) return;
+    work += width * (progress - done), done = progress;
+    if (done < 0.1) return;
+    double t = now(), affordable = (0.98 * seconds - t) * work / (t - start + 1e-9) / (1 - done);
+    width = clamp<double>(affordable, 1, wanted);
+  }
+};
+
+long long expansions = 0;
+
+// The problem of packing again the items of steps [from, to) of the best plan (all the items, if
+// there is no plan yet) behind its first `from` steps, so as to end before `bound`.
+struct Search {
+  vector<int> list, next, kind;  // kind: the same for items whose stacks are alike from there on
+  vector<long long> seen;
+  vector<uint64_t> code;
+  vector<double> price;
+  vector<vector<int>> withSide;
+  vector<Block> blocks;
+  deque<pair<Step, int>> trail;
+  Node root;
+  Plan found;  // the steps before `from`, then the best packing found; or nothing
+  int from, bound, size, maxWidth;
+  double totalArea = 0;
+
+  Search(int from, int to, int bound)
+      : next(items.size()), kind(next), seen(items.size(), -1), price(items.size()),
+        withSide(W + 1), from(from), bound(bound) {
+    if (best.empty()) list = allItems;
+    for (int i = from; i < to; i++)
+      for (int item : {best[i].a, best[i].b}) if (item >= 0) list.push_back(item);
+    size = list.size(), maxWidth = min(200000, 25000000 / size);
+    map<int, int> top;
+    map<array<int, 3>, int> kinds;
+    for (int j = size; j--;) {
+      int i = list[j], w = items[i].w, h = items[i].h;
+      next[i] = top.count(items[i].stack) ? top[items[i].stack] : -1, top[items[i].stack] = i;
+      array<int, 3> look{min(w, h), max(w, h), next[i] < 0 ? -1 : kind[next[i]]};
+      kind[i] = kinds.emplace(look, kinds.size()).first->second;
+      totalArea += items[i].area, code.push_back(rng());
+      withSide[w].push_back(i);
+      if (w != h) withSide[h].push_back(i);
+    }
+    for (auto& same : withSide)
+      if (same.size() > 2)
+        sort(same.begin(), same.end(), [&](int a, int b) { return kind[a] < kind[b]; });
+    for (auto [stack, i] : top) root.flip(i);
+    if (from) root.step = closed(best[from - 1]);
+  }
+
+  static Step closed(const Step& last) {
+    Step s = openStrip(last.plate, last.x1);
+    s.xMax = 0;
+    return s;
+  }
+
+  // The guide. An item is worth its area, plus a bonus for being large and one for holding up a
+  // long stack, so that easy items and a choice of stacks are left for the end. The options'
+  // values are scaled by random factors of up to exp(jitter).
+  void setPrices(double jitter) {
+    auto shake = [&](double by) { return exp(by * (2 * uniform() - 1)); };
+    double bonus = option("bonus") * shake(jitter), power = option("power") * shake(jitter / 4);
+    double balance = option("balance") * shake(jitter), mean = totalArea / size, sum = 0;
+    vector<int> behind(items.size());
+    for (int j = size; j--;) {
+      int i = list[j];
+      behind[i] = next[i] < 0 ? 0 : behind[next[i]] + 1, sum += pow(items[i].area, power);
+    }
+    int longest = *max_element(behind.begin(), behind.end()) + 1;
+    for (int i : list)
+      price[i] = items[i].area + bonus * totalArea * pow(items[i].area, power) / sum +
+                 balance * mean * behind[i] / longest;
+  }
+
+  // Lists the blocks that can be made next, without repeating equivalent ones.
+  void listBlocks(const Node& node) {
+    blocks.clear();
+    for (int word = 0; word * 64 < int(items.size()); word++)
+      for (uint64_t bits = node.ready[word]; bits; bits &= bits - 1) {
+        int a = word * 64 + __builtin_ctzll(bits), w = items[a].w, h = items[a].h;
+        if (seen[kind[a]] == expansions) continue;
+        seen[kind[a]] = expansions;
+        for (int turns = w == h ? 1 : 2; turns--; swap(w, h)) {
+          blocks.push_back({a, -1, w, h, h, w * h, price[a]});
+          int lastKind = -1;
+          for (int b : withSide[w]) {
+            if (b != next[a] && (!node.has(b) || b == a || kind[b] < kind[a])) continue;
+            int both = h + items[b].w + items[b].h - w;
+            if (kind[b] != lastKind && both <= H)
+              blocks.push_back({a, b, w, both, h, w * both, price[a] + price[b]});
+            lastKind = kind[b];
+          }
         }
-        cut(at, y, x + s->stripW - at, r->rowH, -1, 3, row);
       }
-      cut(x, y, s->stripW, H - y, -1, 2, strip);
-      x += s->stripW;
-    }
-    cut(x, 0, W - x, H, plate == last->plate ? -3 : -1, 1, root);
-    sheet.used = x, plan.push_back(sheet);
   }
-  return plan;
+
+  void finish(const Step& last, int parent) {
+    found = {last}, bound = last.end();
+    for (; parent >= 0; parent = trail[parent].second) found.push_back(trail[parent].first);
+    reverse(found.begin(), found.end());
+    found.insert(found.begin(), best.begin(), best.begin() + from);
+  }
+
+  // Sends the children with one more item to `one`, and those with two more to `two`. They stay
+  // in the open strip unless mayClose. Returns the node's place in the trail.
+  int expand(const Node& node, Pool& one, Pool& two, int width, bool mayClose) {
+    expansions++;
+    const Step& s = node.step;
+    int id = node.parent;
+    if (s.a >= 0) id = trail.size(), trail.emplace_back(s, node.parent);
+    listBlocks(node);
+    bool dead = true;
+    auto branch = [&](const Step& at) {
+      double room = double(bound - 1) * H - (totalArea - node.area);
+      if (used(at.plate, at.x0, at.x1, at.x3, at.y0, at.y1) > room) return void(dead = false);
+      for (const Block& k : blocks) {
+        int x = at.x3 + k.w, y = at.y0 + k.h, count = node.count + 1 + (k.b >= 0);
+        if (x > at.xMax || y > at.yMax || (k.b >= 0 && y < at.y1)) continue;
+        Pool& pool = k.b < 0 ? one : two;
+        double value = node.value + k.value;
+        double least = used(at.plate, at.x0, max<int>(at.x1, x), x, at.y0, max<int>(at.y1, y));
+        if (least - k.area > room || (least - value >= pool.limit && count < size)) {
+          dead = false;
+          continue;
+        }
+        fit(at, k, [&](const Step& step) {
+          dead = false;
+          if (step.end() >= bound) return;
+          if (count == size) return finish(step, id);
+          double key = committed(step) - value;
+          if (key >= pool.limit) return;
+          Node child{step, id, count, key, value, node.area + k.area, node.hash, node.ready};
+          for (int i : {k.a, k.b}) {
+            if (i < 0) break;
+            child.flip(i), child.hash += code[kind[i]];
+            if (next[i] >= 0) child.flip(next[i]);
+          }
+          pool.add(child, width);
+        });
+      }
+    };
+    if (s.a >= 0) branch(s), branch(openRow(s, s.y1));
+    if (!mayClose) return id;
+    branch(openStrip(s.plate, s.x1));
+    // The next plate is of use only when this one is well filled, or when nothing else fits.
+    if (s.x1 > W - MAX_STRIP) dead = true;
+    for (int plate = s.plate + 1; dead && plate < PLATES; plate++) branch(openStrip(plate, 0));
+    return id;
+  }
+
+  // Beam search, in which nodes compete with those that hold as many items.
+  void beam(int width) {
+    Pool pools[3];
+    Pace pace(clamp(width, 1, maxWidth));
+    pools[0].nodes = {root};
+    for (int level = 0; level < size; level++) {
+      Pool& pool = pools[level % 3];
+      pace.update(double(level) / size), pool.trim(pace.width);
+      for (const Node& node : pool.nodes) {
+        if (expansions % 64 == 0 && !running()) return;
+        expand(node, pools[(level + 1) % 3], pools[(level + 2) % 3], pace.width, true);
+      }
+      pool.clear();
+    }
+  }
+};
+
+// One beam search over the best plan from step `from` on, which it replaces if it can.
+void beamFrom(int from, int width, double jitter) {
+  Search search(from, best.size(), bestEnd());
+  search.setPrices(jitter), search.beam(width), offer(search.found);
 }
 
-int length(const Plan& plan) { return plan.size() ? (plan.size() - 1) * W + plan.back().used : 1e9; }
-
-// Completes the plates that are kept. Unless it must finish, it gives up when the time is over.
-Plan beam(const Plan& kept, size_t width, bool mustFinish = false) {
-  double bias = option("bias"), noise = option("noise"), front = option("front");
-  int twins = option("twins"), todo = 0;
-  vector<char> done(100000);
-  for (auto& plate : kept)
-    for (int id : plate.items) done[id] = 1;
-  vector<vector<short>> next(1);  // for each node of the beam, how far each stack has got
-  for (auto& stack : stacks) {
-    next[0].push_back(count_if(stack.begin(), stack.end(), [&](auto& i) { return done[i.id]; }));
-    todo += stack.size() - next[0].back();
-  }
-  deque<vector<Node>> levels{{Node{nullptr, 0, 0, PLATE, int(kept.size()) - 1, 0, W, 0, H, W}}};
-  vector<Node> children;
-  vector<pair<double, int>> ranking;
-  for (int placed = 1; placed <= todo; placed++) {
-    if (!mustFinish && !timeLeft()) return {};
-    children.clear(), ranking.clear();
-    for (size_t b = 0; b < levels.back().size(); b++) {
-      const Node& p = levels.back()[b];
-      size_t first = children.size();
-      auto expand = [&](int opens, int plate) {
-        size_t before = children.size();
-        for (size_t s = 0; s < stacks.size(); s++)
-          if (size_t(next[b][s]) < stacks[s].size())
-            place(p, s, stacks[s][next[b][s]], opens, plate, children);
-        return children.size() > before;
-      };
-      expand(NOTHING, p.plate);
-      expand(ROW, p.plate);
-      auto snug = [&](auto& c) { return c.stripW <= p.stripW; };
-      if (none_of(children.begin() + first, children.end(), snug) && !expand(STRIP, p.plate))
-        for (int plate = p.plate + 1; plate < 100 && !expand(PLATE, plate);) plate++;
-      for (size_t i = first; i < children.size(); i++) {
-        Node& c = children[i];
-        double end = (c.plate - double(kept.size())) * W + c.stripX;
-        double row = c.x + c.w - c.stripX;  // a share of the rest of the row counts as waste
-        double covered = end * H + c.stripW * c.rowY + (row + front * (c.stripW - row)) * c.rowH;
-        c.guide = (1.002 - c.area / covered) * pow(c.area, -bias) * (1 + noise * uniform());
-        c.from = b, ranking.push_back({placed == todo ? end + c.stripW : c.guide, i});
-      }
-    }
-    if (children.empty()) return {};
-    size_t looked = min(ranking.size(), 8 * width);
-    nth_element(ranking.begin(), ranking.begin() + looked - 1, ranking.end());
-    sort(ranking.begin(), ranking.begin() + looked);
-    unordered_map<uint64_t, int> sameItems;
-    vector<vector<short>> after;
-    auto& level = levels.emplace_back();
-    for (size_t i = 0; i < looked && level.size() < width; i++) {
-      Node& c = children[ranking[i].second];
-      if (sameItems[c.key]++ >= twins) continue;
-      level.push_back(c), after.push_back(next[c.from]), after.back()[c.stack]++;
-    }
-    next.swap(after);
-  }
-  return describe(&levels.back()[0], kept);
-}
-
-// Saves a plan if it is the shortest so far, and takes it as the best if it is no longer.
-void offer(const Plan& plan, Plan& best) {
-  if (plan.empty() || length(plan) > length(best)) return;
-  string text = "PLATE_ID;NODE_ID;X;Y;WIDTH;HEIGHT;TYPE;CUT;PARENT\n";
-  for (auto& plate : plan) text += plate.rows;
-  if (length(plan) < length(best)) save(text);
-  best = plan;
+// The width after a pass that began at time `start`: larger, but all the time left if it is short.
+double nextWidth(double width, double growth, double start) {
+  double affordable = 0.9 * (seconds - now()) / (now() - start + 1e-6);
+  return clamp(width * (affordable < growth * (1 + growth) ? affordable : growth), 1.0, 2e5);
 }

@@ -1,14 +1,18 @@
-// Beam searches of growing width, each from an empty plan.
-// PARAM bias 1.0 0.0 3.0
-// PARAM front 0.2 0.0 1.0
-// PARAM twins 4 1 30 log
-// PARAM noise 0.01 0.001 0.3 log
-// PARAM growth 2.0 1.1 4.0
+// Iterative beam search with dominance between fronts, after the anytime tree search with which
+// Libralesso and Fontan won the challenge (2020) and its later form in their PackingSolver.
+// Each pass builds whole plans item by item, with a wider beam and the best waste as a bound.
+// PARAM bonus 0.07 0.01 0.4 log
+// PARAM power 1.3 0.8 2.2
+// PARAM balance 0.05 0.003 0.5 log
+// PARAM growth 3.0 1.4 6.0
+// PARAM jitter 0.25 0.0 1.0
 #include "glass.h"
 
 int main(int argc, char** argv) {
-  begin(argc, argv), readInstance();
-  Plan best;
-  for (double width = 2; best.empty() || timeLeft(); width = min(width * option("growth"), 2e4))
-    offer(beam({}, width, best.empty()), best);
+  load(argc, argv);
+  for (double width = 1; running();) {
+    double start = now();
+    beamFrom(0, lround(width), option("jitter"));
+    width = nextWidth(width, option("growth"), start);
+  }
 }
