@@ -1,6 +1,6 @@
 """race's schedule against one run of each solver at its defaults, at equal CPU time and no model.
 
-    python benchmarks/race/equal_cpu.py [TASK ...] [--tuning] [--seconds 120] [--seeds 1 2 3]
+    python benchmarks/race/equal_cpu.py [TASK ...] [--tuning] [--seconds 120] [--seeds 1 2 3 4 5]
 
 The solvers are model-written and fixed. They count CPU time, and so does this script, which drives
 the schedule itself: the figures do not depend on the machine's load. Scoring is not counted, on
@@ -92,7 +92,7 @@ def main():
     parser.add_argument("--tuning", action="store_true", help="use the tasks' default sets")
     parser.add_argument("--seconds", type=float, default=120, help="of CPU, for each run")
     parser.add_argument("--unit", type=float, default=0.1, help="race's shortest trial")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
     args = parser.parse_args()
     print("task, seed: best solver, union, race")
     for name in args.tasks:

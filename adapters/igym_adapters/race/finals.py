@@ -26,7 +26,8 @@ AGAIN = 0.5
 def next_final(gaps: Mapping[str, float], finals: Sequence[Trial]) -> tuple[str, float]:
     """The instance whose final is next, and the part of all the remaining time that it gets."""
     had = Counter(trial.instance for trial in finals)
-    claims = {name: gap * (1 - FINAL) ** had[name] for name, gap in gaps.items()}
+    fewest = min(had[name] for name in gaps)
+    claims = {name: gap * (1 - FINAL) ** (had[name] - fewest) for name, gap in gaps.items()}
     instance = max(claims, key=claims.__getitem__)
     return instance, FINAL * claims[instance] / sum(claims.values())
 

@@ -89,6 +89,13 @@ class Ladder:
         return not any(t.used_its_time for t in ended[-KEPT:] if t.rung == ended[-1].rung)
 
     @property
+    def improves(self) -> bool:
+        """The solver takes a start, and has not kept failing or ending early with one in vain."""
+        recent = [trial for trial in self.warm if trial.result][-KEPT:]
+        works = any(trial.used_its_time and trial.loss is not None for trial in recent)
+        return self.solver.uses_start and (works or len(since_gain(self.warm)) < KEPT)
+
+    @property
     def screened(self) -> bool:
         """It is known whether the solver works here: it gave an answer, or failed twice."""
         return bool(self.ranking) or sum(trial.result is not None for trial in self.cold) >= 2
@@ -130,12 +137,9 @@ class Ladder:
 
     def next_warm(self, highest: int, random: Random) -> Trial | None:
         """A trial from the best answer. They grow longer, and faster after fruitless ones."""
-        if not (self.solver.uses_start and (ranking := self.ranking)):
+        if not (self.improves and (ranking := self.ranking)):
             return None
         fruitless = len(since_gain(self.warm))
-        recent = [trial for trial in self.warm if trial.result][-KEPT:]
-        if fruitless >= KEPT and not any(t.used_its_time and t.loss is not None for t in recent):
-            return None
         values = ranking[0].values
         if fruitless > 1:
             values = self.solver.vary(values, random)

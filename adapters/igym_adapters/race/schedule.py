@@ -122,10 +122,10 @@ class Schedule:
         units = max(1, math.floor(min(part * free, finals.FINAL * longest) / self.unit))
         afresh = units * self.unit >= 2 * max(t.seconds for t in self._trials_on(instance))
         rivals = [each for each in ladders if each.instance == instance]
-        improvers = [each for each in rivals if each.solver.uses_start]
+        improvers = [each for each in rivals if each.improves]
         ladder = finals.finalist(rivals if afresh else improvers or rivals, ladders, self._finals)
         values = max(ladder.ranking, key=lambda trial: trial.rung).values
-        warm = ladder.solver.uses_start and not afresh
+        warm = ladder.improves and not afresh
         trial = Trial(instance, ladder.solver, values, int(math.log(units, GROWTH)), warm)
         trial.seconds = units * self.unit
         self._finals.append(trial)

@@ -76,7 +76,7 @@ def planned(sources, outcome, seconds, instances="a", cores=1):
         while len(schedule.running) < cores and now <= seconds - 1:
             if not (trial := schedule.next(seconds - now, cores)):
                 break
-            ends[trial] = now + trial.seconds
+            ends[trial] = now + outcome(trial).get("seconds", trial.seconds)
         if not schedule.running:
             return ends
         trial = min(schedule.running, key=ends.get)
@@ -105,6 +105,14 @@ def test_finals_go_where_the_gap_is_and_later_ones_build_on_the_first():
     trials = planned(["# USES_START"], outcome, 1000, "ab")
     first, second = sorted(trials, key=lambda trial: -trial.seconds)[:2]
     assert (first.instance, first.warm, second.instance, second.warm) == ("a", False, "a", True)
+
+
+@pytest.mark.parametrize("with_a_start", [{"score": 1}, {"fault": "It crashed."}])
+def test_finals_start_afresh_if_the_solver_ends_at_once_with_a_start(with_a_start):
+    def outcome(trial):
+        return {"seconds": 0.01, **with_a_start} if trial.warm else {"score": 1}
+
+    assert len(planned(["# USES_START"], outcome, 3000)) < 40
 
 
 def test_a_new_solver_puts_off_the_finals():
