@@ -13,19 +13,24 @@ from igym.sandbox import diagnose, opening_imports
 from support.sandboxes import config_for, open_bench
 
 OPENING = "import os, random, sys\nimport numpy\n"
-IS_WARM = "print(b'warm.py' in open('/proc/self/cmdline', 'rb').read())"
+IS_WARM = "print(bool(__import__('sys')._getframe().f_back))"
 SEEN = """
 print(sorted(sys.modules), sys.path, sys.argv, sys.flags, sys.executable, sorted(globals()))
 print(__name__, __file__, __doc__, __loader__.path, __spec__, hash("a"), os.getpid(), os.getppid())
 print({k: v for k, v in sorted(os.environ.items()) if k != "IGYM_SANDBOX_TAG"})
 print(os.listdir("/proc/self/fd"), os.listdir("/tmp"), os.sched_getaffinity(0))
 print([x for x in open("/proc/self/status") if x.startswith(("Cap", "No", "Seccomp", "SigB"))])
+print(sys.orig_argv, [open("/proc/self/cmdline").read()])
+print(sorted(x for x in open("/proc/self/environ").read().split("\\0") if "_TAG=" not in x))
 import signal; print([signal.getsignal(n) for n in (2, 13, 15, 17)], signal.set_wakeup_fd(-1))
 """
 SCRIPTS = [
     SEEN,
     "def fail():\n    1 / 0\nfail()",
     "x = (",
+    "def dive(n):\n    try: dive(n + 1)\n    except RecursionError: print(n)\ndive(0)",
+    "import typing\nclass Best:\n    def __del__(self): print('gone', os.sep)\n"
+    "best: typing.List[Best] = [Best()]\nleft = open('/dev/stdout', 'w')\nleft.write('kept')",
     "sys.exit('why')",
     "raise KeyboardInterrupt",
     "os.kill(os.getpid(), 11)",
@@ -59,7 +64,8 @@ async def bench(tmp_path):
 
 async def run(bench, code, command="python -u main.py", beside=(), opening=OPENING, **options):
     bench = bench.another()
-    for name, text in {"main.py": opening + code, **dict(beside)}.items():
+    script = f"{opening}pass\n{code}"  # An import that followed on would need another interpreter.
+    for name, text in {"main.py": script, **dict(beside)}.items():
         (bench.workspace.cwd / name).write_text(text)
     return await bench.shell(command, **options)
 
@@ -103,6 +109,17 @@ async def test_a_package_that_is_installed_later_is_used(tmp_path):
     async with warmed(tmp_path, "", python=str(tmp_path / "env/bin/python")) as bench:
         (packages / "new.pth").write_text("import sys; sys.new = 1")
         assert (await run(bench, "print(__import__('sys').new)", opening="")).output == "1\n"
+
+
+async def test_a_script_holds_no_module_that_its_jail_cannot_read(tmp_path):
+    venv.create(tmp_path / "env", symlinks=True)
+    (packages,) = (tmp_path / "env/lib").glob("*/site-packages")
+    (tmp_path / "project").mkdir()
+    (tmp_path / "project/numpy.py").write_text("secret = 1")
+    (packages / "editable.pth").write_text(str(tmp_path / "project"))
+    async with warmed(tmp_path, "", python=str(tmp_path / "env/bin/python")) as bench:
+        for _ in range(12):
+            assert "No module named 'numpy'" in (await run(bench, "print(numpy.secret)")).output
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ reads its own order, so none holds anything of an earlier one.
 
 from __future__ import annotations
 
+import atexit
 import ctypes
 import gc
 import json
@@ -13,8 +14,11 @@ import os
 import select
 import signal
 import socket
+import struct
 import sys
+from contextlib import suppress
 
+from ..files import read
 from ..isolation.linux import call
 from ..isolation.policy import confine
 from ..loop import Message, encode
@@ -22,19 +26,25 @@ from ..processes import reap
 from .limits import restrain
 
 _LIBC = ctypes.CDLL(None)
-_LIBC.fopen.restype = ctypes.c_void_p
+_LIBC.fopen.restype = _LIBC.sbrk.restype = _LIBC.malloc.restype = ctypes.c_void_p
 _RUN_FILE = ctypes.pythonapi.PyRun_SimpleFileExFlags
+_SET_MEMORY, _WHOLE_MAP = 35, 14
+_DEPTH = 5 if sys.version_info < (3, 12) else 4
+"""What the calls that lead to a script take of the recursion limit."""
 
 
 def main(loaded: set[str]) -> None:
     """`loaded` are the modules that a script is to find imported."""
     imported = {name.partition(".")[0] for name in loaded}
+    files = [getattr(sys.modules.get(name), "__file__", None) for name in imported - {"__main__"}]
+    sources = [file for file in files if file and os.path.isfile(file)]
     gc.freeze()  # Otherwise each fork's collector copies every page.
+    atexit.register(gc.unfreeze)  # Otherwise a file that a script leaves open is never flushed.
     if fds := _serve():
         order = _enter(*fds)
         for name in sys.modules.keys() - loaded:
             del sys.modules[name]
-        _run(order, imported)
+        _run(order, imported, sources)
 
 
 def _serve() -> list[int]:
@@ -86,14 +96,31 @@ def _enter(report: int, output: int, process_table: int, *walls: int) -> Message
     return order
 
 
-def _run(order: Message, imported: set[str]) -> None:
+def _retitle() -> None:
+    """Have /proc, and so `ps` and `pkill`, show `sys.orig_argv` and `os.environ`."""
+    command = os.fsencode("\0".join([*sys.orig_argv, ""]))
+    text = command + b"".join(b"%s=%s\0" % pair for pair in os.environb.items())
+    start = ctypes.memmove(_LIBC.malloc(len(text)), text, len(text))
+    areas = start, start + len(command), start + len(command), start + len(text)
+    fields = read("/proc/self/stat").rpartition(b") ")[2].split()
+    # The call also sets where the code, data, heap and stack are.
+    *segments, stack = (int(fields[number - 3]) for number in (26, 27, 45, 46, 47, 28))
+    layout = struct.pack("11Q12xi", *segments, _LIBC.sbrk(None), stack, *areas, -1)
+    with suppress(OSError):  # A kernel may be built without it.
+        call("prctl", _SET_MEMORY, _WHOLE_MAP, layout, len(layout), 0)
+
+
+def _run(order: Message, imported: set[str], sources: list[str]) -> None:
     folder, name = os.getcwd(), order["name"]
     os.environ.update(order["env"], PWD=folder)
-    argv = [*order["python"].split(), name]
+    argv = [*sys.orig_argv[: -len(sys.argv)], name]
     beside = {each.partition(".")[0] for each in os.listdir()}
-    if beside & imported or os.path.islink(name) or not os.access(name, os.R_OK):
+    readable = all(os.access(file, os.R_OK) for file in (name, *sources))
+    if beside & imported or os.path.islink(name) or not readable:
         os.execvp(argv[0], argv)  # It would have imported other modules, or failed.
     sys.argv, sys.orig_argv = [name], argv
+    sys.setrecursionlimit(sys.getrecursionlimit() + _DEPTH)
+    _retitle()
     # `site` would have left out the folders that the jail does not have.
     sys.path[:] = [folder, *(p for p in sys.path if p.endswith(".zip") or os.path.exists(p))]
     for path in sys.path_importer_cache.keys() - sys.path:
