@@ -132,9 +132,16 @@ def _environment() -> jinja2.Environment:
     from jinja2 import StrictUndefined
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-    # Sandboxed, because templates also come out of run folders, which people pass around.
-    environment = ImmutableSandboxedEnvironment(
-        undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
+    verdicts: dict[tuple[type, str], bool] = {}
+
+    class Environment(ImmutableSandboxedEnvironment):
+        """Sandboxed, because templates also come out of run folders, which people pass around."""
+
+        def is_safe_attribute(self, obj: object, attr: str, value: object) -> bool:
+            if (key := (type(obj), attr)) not in verdicts:  # Jinja's slow check needs no more
+                verdicts[key] = super().is_safe_attribute(obj, attr, value)
+            return verdicts[key]
+
+    environment = Environment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters.update(clip=clip, duration=duration, fenced=fenced, language=language_of)
     return environment

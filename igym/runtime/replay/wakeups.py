@@ -14,7 +14,7 @@ import math
 import reprlib
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import anyio
 
@@ -23,6 +23,8 @@ from igym.runtime.replay import task_paths
 from igym.runtime.replay.sequencer import Sequencer
 from igym.runtime.replay.step import Step, WakeUp
 from igym.runtime.replay.timers import put_off, wait_out
+
+T = TypeVar("T")
 
 _AGENT_THREADS = 64
 """How many threads the agent's own code can have at once. Steps and tools have no limit."""
@@ -41,6 +43,11 @@ def intercept(steps: Sequencer) -> None:
         hooks = _LoopHooks(loop)
         for name in ("call_later", "call_at", "run_in_executor"):
             setattr(loop, name, getattr(hooks, name))
+
+
+def in_thread(work: Callable[[], T]) -> asyncio.Future[T]:
+    """Start the runtime's own `work` in the loop's pool, which is quicker than the agent's."""
+    return contextvars.Context().run(asyncio.get_running_loop().run_in_executor, None, work)
 
 
 def widen_thread_pool() -> None:

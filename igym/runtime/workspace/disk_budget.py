@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import asyncio
-import contextvars
 import logging
 import os
 import shutil
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import igym_checkpoints as checkpoints
 from igym.runtime.journal.images import ImageStore
 from igym.runtime.layout import RunFolder
+from igym.runtime.replay.wakeups import in_thread
 
 DEFAULT_BYTES = 20 * 10**9
 
@@ -100,7 +100,7 @@ class SnapshotLock:
 
     def __init__(self) -> None:
         self._gate = asyncio.Lock()
-        self._threads: set[asyncio.Task[object]] = set()
+        self._threads: set[asyncio.Future[Any]] = set()
         self._pins: dict[object, set[str]] = {}
 
     @property
@@ -110,9 +110,7 @@ class SnapshotLock:
     async def run(self, work: Callable[[], T]) -> T:
         """Call `work` in a thread, which holds the lock to its end even if this is cancelled."""
         async with self._gate:
-            # Outside the agent's context, it gets the loop's own pool, which is quicker.
-            thread = asyncio.create_task(asyncio.to_thread(work), context=contextvars.Context())
-            self._threads.add(thread)
+            self._threads.add(thread := in_thread(work))
             thread.add_done_callback(self._threads.discard)
         return await asyncio.shield(thread)
 

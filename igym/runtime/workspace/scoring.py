@@ -10,6 +10,7 @@ import shutil
 import tempfile
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from igym.runtime.journal.answer import Attempt
 from igym.runtime.journal.ledger import Ledger
 from igym.runtime.journal.records import AttemptFields, Fields, Note
 from igym.runtime.layout import RunFolder
-from igym.runtime.replay.wakeups import widen_thread_pool
+from igym.runtime.replay.wakeups import in_thread, widen_thread_pool
 from igym.runtime.workspace.feedback import Submission
 from igym.runtime.workspace.files import ConfinedFiles
 from igym.spelling import did_you_mean
@@ -130,17 +131,17 @@ class Scoring:
     @asynccontextmanager
     async def _extracted(self, entry: checkpoints.Entry | None) -> AsyncIterator[Path]:
         widen_thread_pool()
-        folder = await asyncio.to_thread(self._new_folder)
+        folder = await in_thread(self._new_folder)
         path = Path(folder, Path(self.task.submission).name)
         try:
             if entry and entry.kind == "file" and entry.size > self.task.max_bytes:
                 with path.open("wb") as file:  # its size alone gets it refused
                     file.truncate(entry.size)
             elif entry:
-                await asyncio.to_thread(checkpoints.extract, self._store, entry, path)
+                await in_thread(partial(checkpoints.extract, self._store, entry, path))
             yield path
-        finally:
-            await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+        finally:  # Removing it waits for the disk, and the verdict need not.
+            in_thread(partial(shutil.rmtree, folder, ignore_errors=True))
 
     def _new_folder(self) -> str:
         try:

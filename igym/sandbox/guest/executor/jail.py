@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import fcntl
 import os
 import signal
@@ -271,4 +272,5 @@ class Jail:
     def close(self) -> None:
         if self.isolation:
             self.isolation.close()
-        remove_tree(self._private)
+        # Removing folders waits for the disk. What is left at the end goes with the scratch folder.
+        _thread.start_new_thread(remove_tree, (self._private,))
