@@ -85,6 +85,7 @@ def test_columns_by_position(top, file):
     ("text", "reason"),
     [
         ("", "is empty"),
+        ("\xa0\n\f", "is empty"),
         ("a,b\n1,2\n", "needs a header with the columns id, v"),
         ("id,v,V\n1,2,3\n", "two columns are named v"),
         ("title\nid,v\n1,2\n\n2\n", "line 5: expected 2 cells, found 1"),

@@ -39,6 +39,8 @@ def _key(name: str) -> str:
 
 @dataclass(frozen=True)
 class _Layout:
+    """Where a file's data begins, how its rows are split, and each wanted column's place."""
+
     separator: str
     skip: int
     """The lines above the first row of data."""
@@ -257,7 +259,7 @@ def parse_table(
 ) -> CsvTable:
     """`read_table` for the text of a file called `name`."""
     top = list(_top_rows(text))
-    if not top:
+    if not top or text.isspace():
         raise Infeasible(f"{name} is empty.")
     if columns is None:
         columns = _names(top)
