@@ -19,13 +19,10 @@ _TYPES = {
 _OVERFLOW = "prompt is too long for this model's maximum context length"
 
 
-def error_response(
-    request: GatewayRequest, error: Exception | str, status: int | None = None
-) -> GatewayResponse:
+def error_response(request: GatewayRequest, error: Exception | str) -> GatewayResponse:
     """The answer to a request that failed, in its protocol. Only a 429 or 5xx invites a retry."""
-    if status is None:
-        known = (code for kind, code in _STATUSES.items() if isinstance(error, kind))
-        status = error.status if isinstance(error, BadRequest) else next(known, 400)
+    known = (code for kind, code in _STATUSES.items() if isinstance(error, kind))
+    status = error.status if isinstance(error, BadRequest) else next(known, 400)
     message, code = str(error), "insufficient_quota" if status == 402 else None
     if isinstance(error, ContextOverflow):
         message, code = f"{_OVERFLOW}. {message}", "context_length_exceeded"

@@ -38,7 +38,7 @@ def interpret(cells, workspace, folder, environment):
         except Exception:
             result["errors"].append(traceback.format_exc())
         result["saved"].append([])
-        result["notes"] += saver.save(code) if saver else []
+        result["notes"] += saver.save([code]) if saver else []
     result["out"] = vars(main).get("out")
     return result
 

@@ -70,8 +70,8 @@ class SampleMean:
         high = min(self.value + self.margin(self.above), max(most, self.value))
         return Estimate(self.value, low, high, self.n, self.unit)
 
-    def p_value(self, null: float = 0.0) -> float:
-        """The least alpha at which the interval leaves out `null`.
+    def p_value(self) -> float:
+        """The least alpha at which the interval leaves out zero.
 
         It is never below the chance that all `n` values fall on one side, so a few runs decide
         nothing, however large the gap.
@@ -79,9 +79,9 @@ class SampleMean:
         from scipy import optimize
 
         def excess(alpha: float) -> float:
-            return self.margin(self._reach(null), alpha) - abs(self.value - null)
+            return self.margin(self._reach(), alpha) - abs(self.value)
 
-        if self.error is None or self.value == null:
+        if self.error is None or self.value == 0:
             return 1.0
         least = max(2.0 ** (1 - self.n), 1e-12)
         if excess(1.0) >= 0:
@@ -97,14 +97,14 @@ class SampleMean:
             error = self.error / math.sqrt(growth)
             runs, freedom = round(self.runs * growth), max(self.freedom * growth, 1)
             larger = replace(self, error=error, runs=runs, freedom=freedom)
-            margin = larger.margin(self._reach(0), ALPHA / comparisons)
+            margin = larger.margin(self._reach(), ALPHA / comparisons)
             if abs(self.value) >= margin + NormalDist().inv_cdf(POWER) * error:
                 return growth
             growth *= 1.1
         return None
 
-    def _reach(self, null: float) -> float:
-        return self.below if self.value > null else self.above
+    def _reach(self) -> float:
+        return self.below if self.value > 0 else self.above
 
 
 def mean_of(groups: Groups) -> float:

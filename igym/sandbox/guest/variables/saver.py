@@ -46,9 +46,8 @@ class VariableSaver:
         self._unsure = True
         """Whether the groups may not match the namespace, as after an interrupted save."""
 
-    def save(self, code: CodeType | Sequence[CodeType]) -> list[str]:
-        """Save the state after `code` ran, naming each variable that cannot be saved once."""
-        cells = [code] if isinstance(code, CodeType) else code
+    def save(self, cells: Sequence[CodeType]) -> list[str]:
+        """Save the state after `cells` ran, naming each variable that cannot be saved once."""
         try:
             lost = self._update(cells)
             self._store.commit()
