@@ -39,7 +39,7 @@ _APPTAINER_NAMES = ("APPTAINER_CACHEDIR", "APPTAINER_TMPDIR", "APPTAINER_CONFIGD
 
 
 class ContainerBackend:
-    """One container serves a run. Its engine's client stays in a session of its own."""
+    """Runs a run's executor in one container, whose engine's client has a session of its own."""
 
     isolates = True
     variables: tuple[str, ...] = ()

@@ -36,6 +36,7 @@ def describe(value: object) -> str:
 
 
 def display(*values: object, **options: object) -> None:
+    """The notebook's built-in `display`. IPython's options are accepted and ignored."""
     for value in values:
         print(describe(value))
 

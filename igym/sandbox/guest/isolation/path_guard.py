@@ -2,7 +2,8 @@
 
 They change a file's mode, owner, times or attributes, or connect to a unix socket. Seccomp pauses
 each one until the executor has looked at its path. That stops a stray `chmod -R` or `docker run`,
-but not code that swaps the path after the look.
+but not code that swaps the path after the look. `connect` is paused only in a jail that can make no
+internet socket, so its address is read as a path.
 """
 
 from __future__ import annotations

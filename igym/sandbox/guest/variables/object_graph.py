@@ -89,6 +89,8 @@ _UNHELD = _holders([object()])[0]
 
 
 class _ObjectGraph:
+    """One walk over the values. Two groups are joined when both meet the same object."""
+
     def __init__(self, scope: VariableScope) -> None:
         self._scope = scope
         self._kinds: dict[type, ObjectKind] = {}
@@ -243,6 +245,7 @@ class _ObjectGraph:
         return one
 
     def _special(self, obj: Any, count: int) -> list[Any]:
+        """What a SPECIAL object holds. The batch has `count` references to it."""
         cls, namespace = type(obj), self._scope.namespace
         if self._scope.importable(wrapped := obj.__func__ if cls is staticmethod else obj):
             self._calls(wrapped.__module__)

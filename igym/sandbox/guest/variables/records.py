@@ -21,6 +21,7 @@ from .unpickling import (
 )
 
 LIMIT = 8 << 30
+"""The most bytes that one group is saved with."""
 
 
 class GroupRecord(NamedTuple):
