@@ -6,6 +6,9 @@ from pathlib import Path
 
 StrPath = str | os.PathLike[str]
 
+FAST_SYNC_SECONDS = 0.001
+"""An event loop may wait for a disk that syncs within this time."""
+
 
 class closing:
     """A block that closes a descriptor. A generator would cost more than opening the file does."""

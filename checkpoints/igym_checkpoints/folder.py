@@ -1,5 +1,6 @@
 """Snapshots of a live folder, and rolling it back to one. `trees` has the stored format."""
 
+import math
 import os
 import threading
 import time
@@ -9,15 +10,16 @@ from pathlib import Path
 
 from .blobs import CHUNK, BlobStore
 from .cursor import Cursor, FolderMoved
-from .disk import StrPath, closing, make_folder
+from .disk import FAST_SYNC_SECONDS, StrPath, closing, make_folder
 from .errors import explained
 from .recursion import run
 from .restore import Builder, Change, Planner
-from .scan import Scanner, parse_excluded
+from .scan import Scanner, TooMuchWork, parse_excluded
 from .stat_cache import StatCache, signature
 from .trees import Entry, stored_name, stored_time
 
 _WORTH_CLONING = 64 << 10
+_LITTLE_WORK = 128 << 10
 
 
 class Folder:
@@ -38,9 +40,12 @@ class Folder:
         self.path = Path(path).absolute()
         self.disk_bytes = 0
         """What the folder took up at its last snapshot, without the excluded paths."""
+        self.stored_bytes = 0
+        """How much the store grew during that snapshot."""
         self._excluded = parse_excluded(exclude)
         self._cache = StatCache(store, self.path)
         self._lock = threading.Lock()
+        self._last_work = math.inf
 
     def snapshot(self) -> str:
         """Store the folder durably, reading only files that changed, and return its digest."""
@@ -49,6 +54,17 @@ class Folder:
                 with suppress(FolderMoved):
                     return self._snapshot()
             return self._snapshot()
+
+    def quick_snapshot(self) -> str | None:
+        """`snapshot`, if that takes only a millisecond or so: the folder is small, the disk fast.
+
+        An event loop can afford this while no thread uses the store.
+        """
+        if self._last_work <= _LITTLE_WORK and self.store.packs.sync_seconds < FAST_SYNC_SECONDS:
+            left_to_a_thread = suppress(FolderMoved, TooMuchWork)
+            with self._lock, explained("take a snapshot of", self.path), left_to_a_thread:
+                return self._snapshot(_LITTLE_WORK)
+        return None
 
     def restore(self, digest: str | None, *, like: "Folder | None" = None) -> None:
         """Make the folder equal to a snapshot (None is empty), touching only what differs.
@@ -68,14 +84,15 @@ class Folder:
             self._remember(builder.written)
             self._cache.finish()
 
-    def _snapshot(self) -> str:
+    def _snapshot(self, most_work: float = math.inf) -> str:
         with Cursor(self.path) as cursor:
-            epoch = self.store.begin()
+            epoch, before = self.store.begin(), self.store.packs.disk_bytes
             make_folder(self.store.root)  # it is the cache's clock
             self._cache.start(epoch)
-            scanner = Scanner(self.store, self._cache, cursor, keep=True)
+            scanner = Scanner(self.store, self._cache, cursor, keep=True, most_work=most_work)
             digest = run(scanner.tree(self._excluded))
-        self.disk_bytes = scanner.disk_bytes
+        self.disk_bytes, self._last_work = scanner.disk_bytes, scanner.work
+        self.stored_bytes = self.store.packs.disk_bytes - before
         self.store.commit(epoch)
         self._cache.finish()
         return digest

@@ -16,14 +16,22 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
 
-from .disk import StrPath, closing, make_folder, sync_data, sync_folder, unique_name, write_at
+from .disk import (
+    FAST_SYNC_SECONDS,
+    StrPath,
+    closing,
+    make_folder,
+    sync_data,
+    sync_folder,
+    unique_name,
+    write_at,
+)
 from .errors import CheckpointError, Fenced, explain, explained
 from .lock import WriterLock
 from .records import HEADER, HEADER_CHECKSUM, Contents, Record, decode, encode
 
 Done = Callable[[CheckpointError | None], object]
 
-_FAST_SECONDS = 0.001
 _STALL_SECONDS = 0.02
 _CROWD = 4
 _LARGE_BYTES = 1 << 20
@@ -44,7 +52,7 @@ class _DiskSpeed:
         return self._strikes < 3 and len(self.waiting) <= _CROWD
 
     def observe(self, seconds: float) -> None:
-        change = -1 if seconds < _FAST_SECONDS else 1 if seconds < _STALL_SECONDS else 5
+        change = -1 if seconds < FAST_SYNC_SECONDS else 1 if seconds < _STALL_SECONDS else 5
         self._strikes = max(0, min(5, self._strikes + change))
 
 

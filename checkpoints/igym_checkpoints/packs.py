@@ -14,9 +14,11 @@ There is no index on disk: the headers are read on first use. An unfinished last
 and after a damaged header reading goes on at the next good one.
 """
 
+import math
 import os
 import struct
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -47,6 +49,8 @@ class Packs:
         self.root = root
         self.pack_bytes = PACK_BYTES
         """The size at which a new pack is started."""
+        self.sync_seconds = math.inf
+        """How long the latest pack took to sync."""
         self.index: dict[str, tuple[Location, ...]] = {}  # several if a bad copy was replaced
         self.epoch = object()  # changes whenever objects may have disappeared
         self._ends: dict[str, int] = {}  # how far each pack is indexed
@@ -142,7 +146,9 @@ class Packs:
 
     def _sync_file(self, fd: int) -> None:
         try:
+            started = time.perf_counter()
             sync_data(fd)
+            self.sync_seconds = time.perf_counter() - started
         except OSError as error:
             self._sync_error = error
             raise

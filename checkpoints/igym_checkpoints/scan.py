@@ -1,5 +1,6 @@
 """Reading a folder into trees."""
 
+import math
 import os
 import stat
 from collections.abc import Iterable
@@ -13,6 +14,12 @@ from .trees import Row, split_path, stored_name, stored_time, write_rows
 
 Excluded = dict[str, "Excluded | None"]
 """Paths to leave alone, as nested names; None marks the end of one."""
+
+_NAME_BYTES = 2048  # looking at a name takes about as long as storing this many
+
+
+class TooMuchWork(Exception):
+    """A walk was about to pass its `most_work`."""
 
 
 def parse_excluded(paths: Iterable[str]) -> Excluded:
@@ -30,7 +37,18 @@ def parse_excluded(paths: Iterable[str]) -> Excluded:
 class Scanner:
     """One walk over a folder. Content is stored if `keep`, and otherwise only hashed."""
 
-    def __init__(self, store: BlobStore, cache: StatCache, cursor: Cursor, *, keep: bool) -> None:
+    def __init__(
+        self,
+        store: BlobStore,
+        cache: StatCache,
+        cursor: Cursor,
+        *,
+        keep: bool,
+        most_work: float = math.inf,
+    ) -> None:
+        self.work = 0
+        """The bytes read so far, with an allowance for each name."""
+        self._most_work = most_work
         self.disk_bytes = 0
         """What the entries listed so far take up."""
         self._store = store
@@ -66,6 +84,7 @@ class Scanner:
             names = os.listdir(fd)
         except OSError as error:
             _raise_unless_gone(error)
+        self._charge(_NAME_BYTES * len(names))
         for name in names:
             if name not in excluded or excluded[name] is not None:
                 try:
@@ -93,6 +112,11 @@ class Scanner:
             return self._link(name, status)
         return self._file(name) if stat.S_ISREG(status.st_mode) else None
 
+    def _charge(self, work: int) -> None:
+        self.work += work
+        if self.work > self._most_work:
+            raise TooMuchWork
+
     def _link(self, name: str, status: os.stat_result) -> Row | None:
         try:
             target = os.fsencode(os.readlink(name, dir_fd=self._cursor.fd))
@@ -112,6 +136,7 @@ class Scanner:
             status = os.fstat(fd)
             if not stat.S_ISREG(status.st_mode):
                 return None
+            self._charge(status.st_size)
             settled = self._cache.is_settled(status)
             expose_mapped_writes(fd)
             digest, size = self._store.add_file(fd, status.st_size, keep=self._keep)

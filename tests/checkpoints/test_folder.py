@@ -331,3 +331,28 @@ with tempfile.TemporaryDirectory(dir="/tmp") as base:
 def test_an_owner_who_is_not_root_keeps_unreadable_files():
     done = subprocess.run([sys.executable, "-c", UNPRIVILEGED], capture_output=True, text=True)
     assert done.stdout == f"{[(0, 0), (0o400, 0), (0o500, 0), (0, 7)]}\n[]\n", done.stderr
+
+
+def test_a_quick_snapshot_is_refused_unless_the_folder_is_small_and_the_disk_fast(
+    store, root, folder, reads
+):
+    def quick(sync_seconds=0.0):
+        store.packs.sync_seconds = sync_seconds
+        return folder.quick_snapshot()
+
+    (root / "a").write_text("one")
+    assert quick() is None  # nothing is known of it yet
+    first = folder.snapshot()
+    (root / "a").write_text("three")
+    assert quick(sync_seconds=0.1) is None
+    assert first != quick() == folder.snapshot()
+
+    (root / "large").write_bytes(os.urandom(MIB))
+    assert quick() is None and MIB not in reads
+    assert lookup(store, folder.snapshot(), "large").size == MIB
+
+    (root / "large").unlink()
+    folder.snapshot()
+    for number in range(200):
+        (root / str(number)).touch()
+    assert quick() is None

@@ -8,7 +8,7 @@ import inspect
 import math
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Collection, Hashable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -309,9 +309,13 @@ def _needs(tool: Tool[Any], scope: Scope) -> Needs:
     )
 
 
-@asynccontextmanager
-async def _time_limit(tool: Tool[Any]) -> AsyncIterator[None]:
+def _time_limit(tool: Tool[Any]) -> AbstractAsyncContextManager[None]:
     seconds = tool.options.get("timeout")
+    return nullcontext() if seconds is None else _within(seconds, tool)
+
+
+@asynccontextmanager
+async def _within(seconds: float, tool: Tool[Any]) -> AsyncIterator[None]:
     try:
         async with asyncio.timeout(seconds) as limit:
             yield

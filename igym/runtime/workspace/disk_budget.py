@@ -6,6 +6,7 @@ import asyncio
 import logging
 import os
 import shutil
+import time
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -17,6 +18,7 @@ from igym.runtime.layout import RunFolder
 from igym.runtime.replay.wakeups import in_thread
 
 DEFAULT_BYTES = 20 * 10**9
+_LOOK_SECONDS = 0.02
 
 T = TypeVar("T")
 
@@ -39,7 +41,8 @@ class DiskBudget:
         self.folders = measure_folders(folder)
         """The size of each workspace that is on disk."""
         self._largest_snapshot = 0
-        self._floor = 0.0
+        self._floor = self._next_look = 0.0
+        self._available = 0
         self._warned = False
         store.begin()
         # Freeing part of a pack takes room for a copy of the rest.
@@ -87,8 +90,11 @@ class DiskBudget:
     def _budget(self) -> int:
         if self._given is not None:
             return self._given
-        # Asked each time, so that runs which share a disk make way for each other.
-        return min(DEFAULT_BYTES, (shutil.disk_usage(self._folder.path).free + self.used) // 2)
+        # Asked again and again, so that runs which share a disk make way for each other.
+        if (now := time.monotonic()) >= self._next_look:
+            self._next_look = now + _LOOK_SECONDS
+            self._available = shutil.disk_usage(self._folder.path).free + self.used
+        return min(DEFAULT_BYTES, self._available // 2)
 
 
 class SnapshotLock:
@@ -114,13 +120,21 @@ class SnapshotLock:
             thread.add_done_callback(self._threads.discard)
         return await asyncio.shield(thread)
 
-    async def make_tree(self, work: Callable[[], str]) -> str:
-        """`run`, and pin the snapshot that `work` returns for as long as the calling task lives."""
+    async def make_tree(
+        self, work: Callable[[], str], quick: Callable[[], str | None] = lambda: None
+    ) -> str:
+        """`run`, and pin the snapshot that `work` returns for as long as the calling task lives.
+
+        If nobody holds the lock, `quick` is tried first, without the cost of a thread.
+        """
         task = asyncio.current_task()
         assert task
         if task not in self._pins:
             task.add_done_callback(self._pins.pop)
         pins = self._pins.setdefault(task, set())
+        if not (self._threads or self._gate.locked()) and (tree := quick()):
+            pins.add(tree)
+            return tree
 
         def pinning() -> str:
             pins.add(tree := work())

@@ -248,19 +248,11 @@ class Workspaces:
 
     async def snapshot(self, name: str) -> str:
         """Store an open workspace. The snapshot is safe from thinning until this task ends."""
-        folder, stored = self._known[name].folder, 0
+        folder = self._known[name].folder
         self.check(name)
-
-        def snapshot() -> str:
-            nonlocal stored
-            before = self.store.packs.disk_bytes
-            tree = folder.snapshot()
-            stored = self.store.packs.disk_bytes - before
-            return tree
-
-        tree = await self._lock.make_tree(snapshot)
+        tree = await self._lock.make_tree(folder.snapshot, folder.quick_snapshot)
         if self._budget:
-            self._budget.count_snapshot(name, folder.disk_bytes, stored)
+            self._budget.count_snapshot(name, folder.disk_bytes, folder.stored_bytes)
         await self._keep_budget()
         return tree
 
