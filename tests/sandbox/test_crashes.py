@@ -85,6 +85,14 @@ async def test_a_command_and_the_interpreter_outlive_the_driver(tmp_path, kind):
     assert not working_in(tmp_path) and not scratch.exists()
 
 
+async def test_a_reset_frees_the_private_folder_while_the_executor_lives(tmp_path):
+    async with open_bench("local", tmp_path) as bench:
+        assert (await bench.shell("touch ~/litter")).ok
+        (litter,) = scratch_of(tmp_path).glob("*/home/litter")
+        await bench.sandbox.reset("main")
+        await until(lambda: not litter.parents[1].exists())
+
+
 async def test_timeouts_hold_without_a_driver(tmp_path):
     async with after_a_killed_driver("local", tmp_path, timeout=1) as bench:
         await until(lambda: len(working_in(tmp_path)) == 1)

@@ -1,5 +1,7 @@
 """Replacing and storing prompts, and the caps. Replies are scripted."""
 
+from types import SimpleNamespace
+
 import pytest
 
 import igym
@@ -105,3 +107,12 @@ async def test_a_raised_limit_is_not_described_as_spent(tmp_path):
     assert "1 model call." in told[0]
     assert "extended" in told[1]
     assert "2 model calls" in told[2]
+
+
+def test_an_attribute_that_is_safe_on_one_type_stays_refused_on_another():
+    prompts, numbers = Prompts({"pop": "{{ value.pop() }}"}), [1]
+    assert prompts.render("pop", value=SimpleNamespace(pop=lambda: "fine")) == "fine"
+    for _ in range(2):
+        with pytest.raises(UsageError, match="unsafe"):
+            prompts.render("pop", value=numbers)
+    assert numbers == [1]
