@@ -14,7 +14,7 @@ import hashlib
 import os
 import weakref
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -225,8 +225,9 @@ class Workspaces:
                 folder.mkdir(parents=True, exist_ok=True)
             if paths.writable:
                 _link(paths.cwd / "scratch", os.path.relpath(paths.writable[0], paths.cwd))
-            elif not os.path.lexists(paths.cwd / "scratch"):
-                (paths.cwd / "scratch").mkdir()
+            else:
+                with suppress(FileExistsError):  # a branch that shares it may be making it too
+                    (paths.cwd / "scratch").mkdir()
             if self._data:
                 _link(paths.cwd / "data", str(self._data))
 
