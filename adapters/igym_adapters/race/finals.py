@@ -6,9 +6,10 @@ longest to a small part of the time. Once the end is known, the time can be plan
 
 from __future__ import annotations
 
-from collections import Counter
+import math
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import combinations, groupby
+from itertools import combinations
 
 from igym_adapters.race.ladder import Ladder, Trial
 from igym_adapters.race.solver import Solver
@@ -42,10 +43,11 @@ def finalist(
     """
     instance = rivals[0].instance
     leads, duels = Counter[Solver](), Counter[Solver]()
-    trials = sorted((t for ladder in ladders for t in ladder.found), key=lambda t: t.loss or 0)
-    trials.sort(key=_place)
-    for (name, rung), peers in groupby(trials, _place):
-        losses = {trial.solver: trial.loss or 0 for trial in reversed(list(peers))}
+    best: dict[tuple[str, int], dict[Solver, float]] = defaultdict(dict)
+    for trial in (trial for ladder in ladders for trial in ladder.found):
+        losses = best[trial.instance, trial.rung]
+        losses[trial.solver] = min(losses.get(trial.solver, math.inf), trial.loss or 0)
+    for (name, rung), losses in best.items():
         weight = 2**rung * (OWN if name == instance else 1)
         for a, b in combinations(losses, 2):
             lead = weight * ((losses[a] < losses[b]) - (losses[a] > losses[b]))
@@ -56,7 +58,3 @@ def finalist(
         rivals,
         key=lambda each: leads[each.solver] / (duels[each.solver] or 1) - AGAIN * vain[each.solver],
     )
-
-
-def _place(trial: Trial) -> tuple[str, int]:
-    return trial.instance, trial.rung
